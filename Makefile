@@ -34,7 +34,7 @@ test: deps ## Run every test with the race detector, on real servers
 
 test-versions: deps $(PG_VERSIONS:%=$(PG_CACHE)/postgres-%/bin/postgres) ## Run the round trips on Postgres 14, 18 and the installed one
 	for bin in $(PG_VERSIONS:%="$(PG_CACHE)/postgres-%/bin") "$$PG_BIN"; do \
-		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./internal/pgsource ./internal/verify || exit; \
+		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./internal/postgres/pgsource ./internal/postgres/verify || exit; \
 	done
 
 SEED ?= 0

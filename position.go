@@ -3,7 +3,7 @@ package unbottle
 import (
 	"cmp"
 
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
 )
 
 // Position names the next thing to deliver from a namespace. Save it, as text,

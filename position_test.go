@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"testing"
 
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
 )
 
 func positionAt(mark int64, lsn uint64) Position {

@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle"
@@ -42,11 +43,11 @@ func BenchmarkReassembly(b *testing.B) {
 	})
 	measure("bare", func(b *testing.B) {
 		client, err := kgo.NewClient(kgo.SeedBrokers(l.cluster.ListenAddrs()...), kgo.ConsumeTopics(l.topicOf("a"), l.topicOf("b")))
-		must(b, err)
+		require.NoError(b, err)
 		defer client.Close()
 		for read := 0; read < records; {
 			fetches := client.PollFetches(b.Context())
-			must(b, fetches.Err())
+			require.NoError(b, fetches.Err())
 			read += fetches.NumRecords()
 		}
 	})

@@ -9,7 +9,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/registry"
 )
 

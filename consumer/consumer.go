@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 var (

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/reorder"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
 )
 
 var errTooLate = retry.Permanentf("a transaction's changes can be read only until the next one is asked for: " +

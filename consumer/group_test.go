@@ -3,6 +3,7 @@ package consumer_test
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
@@ -28,7 +29,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	t.Parallel()
 	l := newLog(t)
 	active, standby := l.join().await(t, l.join(), firstSnapshot)
-	must(t, active.Wait(bounded(t), l.lsn))
+	require.NoError(t, active.Wait(bounded(t), l.lsn))
 	head := l.commit(ins("a", 2)).mark()
 	if got, _ := active.await(t, standby, "100 +a2"); got != active || status(t, standby.Consumer).Active {
 		t.Error("both members are active")
@@ -39,7 +40,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	}
 
 	l.commit(ins("a", 3)).mark()
-	must(t, active.Wait(bounded(t), l.lsn))
+	require.NoError(t, active.Wait(bounded(t), l.lsn))
 	active.Close() // which commits, so nothing is repeated
 	l.commit(ins("a", 4)).mark()
 	standby.await(t, standby, "120 +a4")
@@ -87,7 +88,7 @@ func TestGroupRefuses(t *testing.T) {
 	l := newLog(t)
 	var offsets kadm.Offsets
 	offsets.AddOffset(marksTopic, 0, 1, -1)
-	must(t, kadm.NewClient(l.client.Client).CommitAllOffsets(t.Context(), group, offsets))
+	require.NoError(t, kadm.NewClient(l.client.Client).CommitAllOffsets(t.Context(), group, offsets))
 	_ = l.read(consumer.Config{Group: group}).fails("another tool has set it")
 
 	position := l.read(consumer.Config{}).expect(firstSnapshot).Position

@@ -5,10 +5,10 @@ import (
 	"errors"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/reorder"
-	"github.com/unbottle/unbottle/internal/rowcodec"
 	"github.com/unbottle/unbottle/internal/watermark"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // readAhead is how much is buffered beyond the oldest mark. Reassembly is twice as

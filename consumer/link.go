@@ -7,10 +7,10 @@ import (
 	"sync"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/marklog"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // address is all that the registry is needed for.

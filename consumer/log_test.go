@@ -11,17 +11,19 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/marklog"
-	"github.com/unbottle/unbottle/internal/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
+	"github.com/unbottle/unbottle/internal/postgres/pgtext"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/wire"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -31,13 +33,6 @@ const (
 )
 
 var epoch0 = time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC)
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // testLog writes a namespace as a producer would, and as a broken one might.
 // Every table has the columns id and v, and a row lives on partition id % partitions.
@@ -90,17 +85,17 @@ func (l *testLog) registry() string { return "kafka://" + strings.Join(l.cluster
 func (l *testLog) create(id wire.NamespaceID) {
 	var err error
 	l.client, err = kafkaio.Dial(l.t.Context(), l.cluster.ListenAddrs(), nil, kgo.ProducerBatchMaxBytes(256<<10))
-	must(l.t, err)
+	require.NoError(l.t, err)
 	l.t.Cleanup(l.client.Close)
 	l.schemas, l.encoders, l.state, l.lsn = l.client.SchemaLog(wire.SchemasTopic(namespace)), map[string]*rowcodec.Encoder{}, wire.State{}, 0x100
 	l.truncs = map[*kgo.Record]bool{}
 	l.topic(wire.MarksTopic(namespace), 1)
 	l.topic(wire.SchemasTopic(namespace), 1)
 	l.open(id)
-	dir, err := directory.Open(l.t.Context(), registry.Config{Address: l.registry()})
-	must(l.t, err)
+	dir, err := regwriter.Open(l.t.Context(), registry.Config{Address: l.registry()})
+	require.NoError(l.t, err)
 	defer dir.Close()
-	must(l.t, dir.Publish(l.t.Context(), registry.Namespace{
+	require.NoError(l.t, dir.Publish(l.t.Context(), registry.Namespace{
 		Name: namespace, ID: id.String(), Source: registry.Source{SystemID: "1", Database: "shop"}, Brokers: l.cluster.ListenAddrs(),
 		MarksTopic: wire.MarksTopic(namespace), SchemasTopic: wire.SchemasTopic(namespace), RequestsTopic: wire.RequestsTopic(namespace),
 	}, false))
@@ -111,21 +106,21 @@ func (l *testLog) drop() {
 	for _, live := range l.state.Tables {
 		topics = append(topics, live.Topic)
 	}
-	must(l.t, l.client.DeleteTopics(l.t.Context(), topics...))
+	require.NoError(l.t, l.client.DeleteTopics(l.t.Context(), topics...))
 }
 
 func (l *testLog) topic(topic string, partitions int32) {
 	_, err := l.client.EnsureTopic(l.t.Context(), topic, kafkaio.TopicSpec{Partitions: partitions, MaxBatchBytes: 1 << 20})
-	must(l.t, err)
+	require.NoError(l.t, err)
 }
 
 // open starts an epoch.
 func (l *testLog) open(id wire.NamespaceID) {
 	log := marklog.New(l.client, wire.MarksTopic(namespace))
 	head, err := log.Head(l.t.Context())
-	must(l.t, err)
+	require.NoError(l.t, err)
 	l.writer, err = log.Open(l.t.Context(), head, id, new(l.state))
-	must(l.t, err)
+	require.NoError(l.t, err)
 }
 
 func (l *testLog) topicOf(table string) string {
@@ -142,10 +137,10 @@ func (l *testLog) table(table string) (encoder *rowcodec.Encoder, prefix []byte)
 			{Name: "id", Type: "bigint", OID: pgtype.Int8OID, Modifier: -1, Key: true},
 			{Name: "v", Type: "text", OID: pgtype.TextOID, Modifier: -1},
 		}})
-		must(l.t, err)
+		require.NoError(l.t, err)
 		schema := encoder.ValueSchema()
 		_, err = l.schemas.Publish(l.t.Context(), wire.SingleObjectPrefix(schema.Fingerprint), schema.JSON)
-		must(l.t, err)
+		require.NoError(l.t, err)
 		l.topic(l.topicOf(table), l.partitions)
 		l.forget(table)
 		l.encoders[table] = encoder
@@ -163,7 +158,7 @@ func (l *testLog) forget(table string) {
 
 func (l *testLog) add(stamp wire.Stamp, r row) {
 	encoder, prefix := l.table(r.table)
-	cells := []rowcodec.Cell{{Kind: unbottle.Present, Text: fmt.Append(nil, r.id)}, {Kind: unbottle.Present, Text: []byte(r.v)}}
+	cells := []pgtext.Cell{{Kind: unbottle.Present, Text: fmt.Append(nil, r.id)}, {Kind: unbottle.Present, Text: []byte(r.v)}}
 	change := rowcodec.Change{Op: rowcodec.Op(r.op | 0x20), KeyChange: r.op < 'a'}
 	switch change.Op {
 	case rowcodec.Delete:
@@ -173,7 +168,7 @@ func (l *testLog) add(stamp wire.Stamp, r row) {
 	}
 	stamp.Epoch, stamp.CommitLSN = l.writer.Last().Epoch, l.lsn
 	value, err := encoder.AppendBody(stamp.Append(prefix), &change)
-	must(l.t, err)
+	require.NoError(l.t, err)
 	record := &kgo.Record{Topic: l.topicOf(r.table), Partition: int32(r.id) % l.partitions, Value: value}
 	if l.pending = append(l.pending, record); r.op == 't' {
 		l.truncs[record] = true
@@ -202,7 +197,7 @@ func (l *testLog) commit(rows ...row) *testLog {
 
 // flush writes the queued records, and returns their runs.
 func (l *testLog) flush() (runs []wire.Run) {
-	must(l.t, l.client.ProduceSync(l.t.Context(), l.pending...).FirstErr())
+	require.NoError(l.t, l.client.ProduceSync(l.t.Context(), l.pending...).FirstErr())
 	places := map[kafkaio.Partition]int{}
 	for _, record := range l.pending {
 		p := kafkaio.Partition{Topic: record.Topic, Number: record.Partition}
@@ -222,7 +217,7 @@ func (l *testLog) append(mark *wire.Mark) *wire.Mark {
 	if l.restate || mark.Snapshot != nil {
 		mark.State, l.restate = new(l.state), false
 	}
-	must(l.t, l.writer.Append(l.t.Context(), mark))
+	require.NoError(l.t, l.writer.Append(l.t.Context(), mark))
 	return mark
 }
 
@@ -271,7 +266,7 @@ func (l *testLog) config(config consumer.Config) consumer.Config {
 func (l *testLog) consumer(config consumer.Config) *consumer.Consumer {
 	l.t.Helper()
 	c, err := consumer.Open(bounded(l.t), l.config(config))
-	must(l.t, err)
+	require.NoError(l.t, err)
 	l.t.Cleanup(c.Close)
 	return c
 }
@@ -332,7 +327,7 @@ func (r *reader) expect(want ...string) (txn *unbottle.Transaction) {
 	for _, want := range want {
 		var err error
 		txn, err, _ = r.next()
-		must(r.t, err)
+		require.NoError(r.t, err)
 		if got, err := describe(txn); err != nil || got != want {
 			r.t.Fatalf("got %.300q and %v, want %.300q", got, err, want)
 		}

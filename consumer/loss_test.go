@@ -5,14 +5,15 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/kafkaio"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 const marksTopic = namespace + "._marks"
@@ -21,7 +22,7 @@ func (l *testLog) trim(topic string, partition int32, before int64) {
 	var offsets kadm.Offsets
 	offsets.AddOffset(topic, partition, before, -1)
 	deleted, err := kadm.NewClient(l.client.Client).DeleteRecords(l.t.Context(), offsets)
-	must(l.t, errors.Join(err, deleted.Error()))
+	require.NoError(l.t, errors.Join(err, deleted.Error()))
 }
 
 func wantLoss(t *testing.T, err error, topic string, partition int32, offset int64) {
@@ -52,10 +53,10 @@ func TestLossStopsAfterWhatIsSound(t *testing.T) {
 		{"compaction", "compacted", 0, func(l *testLog) {
 			l.pending[1].Key, l.pending[2].Key = []byte("k"), []byte("k")
 			l.mark()
-			must(l.t, l.client.ProduceSync(l.t.Context(), &kgo.Record{Topic: l.topicOf("b"), Partition: 2, Key: []byte("z")}).FirstErr())
+			require.NoError(l.t, l.client.ProduceSync(l.t.Context(), &kgo.Record{Topic: l.topicOf("b"), Partition: 2, Key: []byte("z")}).FirstErr())
 			_, err := kadm.NewClient(l.client.Client).AlterTopicConfigs(l.t.Context(),
 				[]kadm.AlterConfig{{Name: "cleanup.policy", Value: new("compact")}}, l.topicOf("b"))
-			must(l.t, err)
+			require.NoError(l.t, err)
 			l.cluster.Compact()
 		}},
 		{"short count", "has 1 of 2 changes to public.b", 0, func(l *testLog) {
@@ -80,7 +81,7 @@ func TestLossStopsAfterWhatIsSound(t *testing.T) {
 		}},
 		{"recreated topic", "ends at offset 0", 0, func(l *testLog) {
 			l.mark()
-			must(l.t, l.client.DeleteTopics(l.t.Context(), l.topicOf("b")))
+			require.NoError(l.t, l.client.DeleteTopics(l.t.Context(), l.topicOf("b")))
 			l.topic(l.topicOf("b"), 3)
 		}},
 	}
@@ -127,7 +128,7 @@ func TestIgnoredErrorOfChangesStillStops(t *testing.T) {
 		r := read(t, c.Transactions(bounded(t)))
 		handled := r.expect(firstSnapshot).Position
 		txn, err, _ := r.next()
-		must(t, err)
+		require.NoError(t, err)
 		if _, err = describe(txn); !errors.Is(r.fails(want), err) || c.Position() != handled {
 			t.Errorf("the changes ended in %v, and the position is at %s", err, c.Position().LSN())
 		}
@@ -206,7 +207,7 @@ func TestDeletedTopic(t *testing.T) {
 	t.Parallel()
 	l := newLog(t)
 	l.commit(ins("b", 2)).mark()
-	must(t, l.client.DeleteTopics(t.Context(), l.topicOf("b")))
+	require.NoError(t, l.client.DeleteTopics(t.Context(), l.topicOf("b")))
 	r := l.read(consumer.Config{})
 	r.expect(firstSnapshot)
 	err := r.fails("does not exist")

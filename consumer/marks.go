@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
 )
 
 // markPoll is how long a broker holds a request for marks when there are none.

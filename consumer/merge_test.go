@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 )
@@ -21,9 +23,9 @@ func TestASnapshotKeepsTheOrderOfTheCopyUnlessThatTakesTooMuchMemory(t *testing.
 	for budget, ordered := range map[int64]bool{32 << 20: true, 256 << 10: false} {
 		var seqs []int64
 		for txn, err := range l.consumer(consumer.Config{MemoryBytes: budget}).Transactions(bounded(t)) {
-			must(t, err)
+			require.NoError(t, err)
 			for change, err := range txn.Changes() {
-				if must(t, err); change.Op == unbottle.Insert {
+				if require.NoError(t, err); change.Op == unbottle.Insert {
 					seqs = append(seqs, change.Seq)
 				}
 			}

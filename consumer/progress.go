@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/watermark"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // point is a position and what its mark says about it.

@@ -5,9 +5,9 @@ import (
 	"errors"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/watermark"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // pendingSnapshot streams a snapshot's rows from Kafka each time they are asked for.

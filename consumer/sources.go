@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/unbottle/unbottle/internal/kafkaio"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/reorder"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
 	"github.com/unbottle/unbottle/internal/watermark"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // schema is one shape of a table. A Consumer makes each once, so that a

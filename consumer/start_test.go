@@ -10,9 +10,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -81,7 +83,7 @@ func TestOpenWaitsAloud(t *testing.T) {
 	l.create(1)
 	log.await(t, "first snapshot")
 	l.snapshot([]string{"a", "b"}, nil, ins("a", 1))
-	must(t, <-opened)
+	require.NoError(t, <-opened)
 	defer c.Close()
 	read(t, c.Transactions(ctx)).expect(firstSnapshot)
 }
@@ -104,9 +106,9 @@ func TestFromTime(t *testing.T) {
 	l.commit(ins("a", 5)).commit(ins("a", 6)).mark()
 	next := func(start time.Time) string {
 		txn, err, _ := l.read(consumer.Config{Start: consumer.FromTime(start)}).next()
-		must(t, err)
+		require.NoError(t, err)
 		text, err := describe(txn)
-		must(t, err)
+		require.NoError(t, err)
 		return text
 	}
 	for start, want := range map[time.Time]string{epoch0: "+a1", first: "+a5", first.Add(time.Microsecond): "+a6"} {

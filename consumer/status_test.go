@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -19,7 +20,7 @@ import (
 func status(t testing.TB, c *consumer.Consumer) consumer.Status {
 	t.Helper()
 	s, err := c.Status(t.Context())
-	must(t, err)
+	require.NoError(t, err)
 	return s
 }
 
@@ -66,7 +67,7 @@ func TestStatusNamesThePartitionThatHoldsBack(t *testing.T) {
 	l := newLog(t)
 	l.commit(ins("a", 2), ins("a", 3)).mark()
 	m := l.run(consumer.Config{})
-	must(t, m.Wait(bounded(t), l.lsn))
+	require.NoError(t, m.Wait(bounded(t), l.lsn))
 
 	l.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: l.topicOf("b"), Err: kerr.KafkaStorageError, Count: -1})
 	l.commit(ins("b", 1)).mark()
@@ -89,13 +90,13 @@ func TestStatusFollowsASnapshot(t *testing.T) {
 	l.idle()
 	c := l.consumer(consumer.Config{})
 	txn, err, _ := read(t, c.Transactions(bounded(t))).next()
-	must(t, err)
+	require.NoError(t, err)
 	for _, rows := range []int64{0, 1} {
 		if s := status(t, c); *s.Snapshot != (consumer.SnapshotStatus{Rows: rows, TotalRows: 1}) || s.Frontier != 0 || s.LagBytes != 0x10 {
 			t.Errorf("got %+v with %+v", s, s.Snapshot)
 		}
 		_, err := describe(txn)
-		must(t, err)
+		require.NoError(t, err)
 	}
 }
 

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/reorder"
 	"github.com/unbottle/unbottle/internal/watermark"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // stream delivers from one origin on, in the goroutine of the caller's loop.

@@ -9,14 +9,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 func TestWholeTransactionsInOrder(t *testing.T) {
@@ -29,7 +30,7 @@ func TestWholeTransactionsInOrder(t *testing.T) {
 		t.Errorf("got %+v after %+v", txn, snapshot)
 	}
 	for change, err := range txn.Changes() {
-		must(t, err)
+		require.NoError(t, err)
 		if !slices.Contains(snapshot.Replaces, change.Table) {
 			t.Errorf("%s has a new *Table though its shape is the same", change.Table)
 		}
@@ -72,7 +73,7 @@ func TestRandomHistories(t *testing.T) {
 					l.pending = append(l.pending, &kgo.Record{Topic: l.topicOf("a"), Value: []byte("a stranger's")})
 					l.flush()
 					_, err := l.client.Append(t.Context(), wire.MarksTopic(namespace), nil, []byte(`{"version":1,"at":0}`))
-					must(t, err)
+					require.NoError(t, err)
 					l.lsn = lsn
 					l.open(1)
 				}
@@ -199,7 +200,7 @@ func TestSubset(t *testing.T) {
 		l.commit(ins("a", 5)).mark()
 		l.snapshot([]string{"a"}, nil)
 		if !single { // which shows that it is never fetched
-			must(t, l.client.DeleteTopics(t.Context(), l.topicOf("a")))
+			require.NoError(t, l.client.DeleteTopics(t.Context(), l.topicOf("a")))
 		}
 		r := read(t, l.consumer(consumer.Config{Tables: []string{"B"}}).Follow(bounded(t), unbottle.Position{}))
 		r.expect("100 replaces:b !b +b1", "100 +b2", "idle 130", "idle 130")
@@ -234,7 +235,7 @@ func TestOldRowsAreCheckedOnEveryChange(t *testing.T) {
 	l.commit(ins("a", 2)).commit(row{'d', "a", 2, "x"}).mark()
 	r.expect("100 replaces:a !a", "100 -a1", "110 +a2")
 	txn, err, _ := r.next()
-	must(t, err)
+	require.NoError(t, err)
 	if text, err := describe(txn); err == nil {
 		t.Errorf("got %s", text)
 	}

@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // subscription is the part of a namespace that a consumer reads.

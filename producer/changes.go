@@ -6,8 +6,9 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
 
 // change adds an insert, update or delete to the transaction.
@@ -23,7 +24,7 @@ func (s *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	sh := r.shape
 	for i := range before {
 		if m.KeyOnly && !sh.table.Columns[i].Key {
-			before[i] = rowcodec.Cell{}
+			before[i] = pgtext.Cell{}
 		} else if after != nil && after[i].Kind == unbottle.Absent {
 			after[i] = before[i]
 		}
@@ -33,7 +34,7 @@ func (s *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	switch {
 	case m.Kind == pgsource.Insert:
 		change.Op = rowcodec.Create
-		if slices.ContainsFunc(after, func(c rowcodec.Cell) bool { return c.Kind == unbottle.Absent }) {
+		if slices.ContainsFunc(after, func(c pgtext.Cell) bool { return c.Kind == unbottle.Absent }) {
 			s.goStale(sh.table.TableName, "a row came into its row filter without its large values")
 		}
 	case m.Kind == pgsource.Delete:
@@ -51,7 +52,7 @@ func (s *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	return s.txn.add(sh, &change)
 }
 
-func (sh *shape) keyChanged(before, after []rowcodec.Cell) bool {
+func (sh *shape) keyChanged(before, after []pgtext.Cell) bool {
 	return slices.ContainsFunc(sh.key, func(i int) bool { return !bytes.Equal(before[i].Text, after[i].Text) })
 }
 

@@ -6,10 +6,11 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
 
 // copy publishes those tables of the snapshot that need it, or all of them as
@@ -113,7 +114,7 @@ func (j *copyJob) newWriter(t *pgcatalog.Table) pgsource.RowWriter {
 	return &tableWriter{copyJob: j, shape: j.shapes[t]}
 }
 
-func (w *tableWriter) WriteRow(cells []rowcodec.Cell) (err error) {
+func (w *tableWriter) WriteRow(cells []pgtext.Cell) (err error) {
 	if w.block, err = w.block.add(w.shape, &rowcodec.Change{Op: rowcodec.Read, After: cells}); err != nil {
 		return err
 	}

@@ -6,9 +6,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // entries holds records that lack only their stamps, which cannot be made until

@@ -10,10 +10,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/sr"
 
-	"github.com/unbottle/unbottle/internal/kafkaio"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // framer gives a schema the prefix that its records start with.

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
 // liveTables is the namespace's state as the next mark will have it.

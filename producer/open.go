@@ -7,12 +7,12 @@ import (
 	"math/rand/v2"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/marklog"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 func (s *session) checkServer(ctx context.Context) (err error) {
@@ -70,7 +70,7 @@ func (s *session) openEpoch(ctx context.Context) (*marklog.Writer, error) {
 // registry remembers a higher one that no longer is, and a reseeding forgets that.
 func (s *session) registerEpoch(ctx context.Context) error {
 	err := s.registrar.begin(ctx, s.open, s.server.Source, s.reseeding)
-	if !errors.Is(err, directory.ErrSuperseded) {
+	if !errors.Is(err, regwriter.ErrSuperseded) {
 		return err
 	}
 	if head, headErr := s.marks.Head(ctx); headErr != nil || head.Mark == nil || head.Mark.Epoch != s.open.Epoch {

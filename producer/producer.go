@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgdial"
-	"github.com/unbottle/unbottle/internal/pgsource"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/registry"
 )
@@ -44,7 +44,7 @@ func New(cfg Config) (*Producer, error) {
 	cfg = cfg.withDefaults()
 	policy, policyErr := cfg.policy()
 	framer, framerErr := newFramer(cfg)
-	registered, registryErr := directory.New(cfg.registry())
+	registered, registryErr := regwriter.New(cfg.registry())
 	if registryErr == nil {
 		registered.Close()
 	}

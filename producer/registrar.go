@@ -8,9 +8,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/unbottle/unbottle/internal/directory"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -21,13 +21,13 @@ const registryPatience = 2 * time.Second
 type registrar struct {
 	cfg       Config
 	log       *slog.Logger
-	directory *directory.Directory
+	directory *regwriter.Writer
 	entry     atomic.Pointer[registry.Namespace]
 	down      bool // so that only one table waits for it
 }
 
 func newRegistrar(cfg Config) (*registrar, error) {
-	d, err := directory.New(cfg.registry())
+	d, err := regwriter.New(cfg.registry())
 	return &registrar{cfg: cfg, log: cfg.Logger, directory: d}, err
 }
 

@@ -6,11 +6,12 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgsource"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // relation ties a table or partition of the stream to the table that consumers see.
@@ -23,7 +24,7 @@ type relation struct {
 	// order gives, for each of the shape's columns, its place in the relation's
 	// rows. It is nil if they agree, as they do outside partitions.
 	order []int
-	cells [2][]rowcodec.Cell
+	cells [2][]pgtext.Cell
 }
 
 // relation returns what is known about the relation that a change names.
@@ -122,8 +123,8 @@ func (r *relation) arrange(t *pgcatalog.Table) []pgcatalog.Column {
 }
 
 // rows returns a change's rows in the shape's order.
-func (r *relation) rows(m *pgsource.Message) (before, after []rowcodec.Cell, err error) {
-	rows := [2][]rowcodec.Cell{m.Old, m.New}
+func (r *relation) rows(m *pgsource.Message) (before, after []pgtext.Cell, err error) {
+	rows := [2][]pgtext.Cell{m.Old, m.New}
 	for i, row := range rows {
 		if row != nil && len(row) != len(r.Columns) {
 			return nil, nil, retry.Permanentf("the source sent %d values for the %d columns of %s", len(row), len(r.Columns), r.Name)

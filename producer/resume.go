@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 )
 
 // resume takes hold of the slot and proves that its stream continues the marks.

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgdial"
-	"github.com/unbottle/unbottle/internal/pgsource"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 )
 
 // firstHold is how long the stream first waits for a snapshot to begin, which

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 // enforceRetention gives the topics that already exist their retention, and trims

@@ -3,8 +3,8 @@ package producer
 import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 // runs collects where a mark's records landed.

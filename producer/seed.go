@@ -10,10 +10,10 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgsource"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // seedTraces is what a seeding has made in the source and no mark names yet.

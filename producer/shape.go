@@ -12,9 +12,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // shape is one version of a table, ready to be encoded. Its schemas are stored.
@@ -80,7 +81,7 @@ func (sh *shape) partitionOf(key []byte) int32 {
 }
 
 // rowBytes is a row's size as its user would count it.
-func (sh *shape) rowBytes(row []rowcodec.Cell) (size int) {
+func (sh *shape) rowBytes(row []pgtext.Cell) (size int) {
 	for i, cell := range row {
 		if sh.table.Columns[i].OID == pgtype.ByteaOID {
 			size += max(len(cell.Text)/2-1, 0) // \x and two digits a byte
@@ -92,7 +93,7 @@ func (sh *shape) rowBytes(row []rowcodec.Cell) (size int) {
 }
 
 // describeRow names a row for an error, by its key if it has one.
-func (sh *shape) describeRow(row []rowcodec.Cell) string {
+func (sh *shape) describeRow(row []pgtext.Cell) string {
 	if len(sh.key) == 0 || row == nil {
 		return "a row of " + sh.label
 	}

@@ -5,7 +5,7 @@ import (
 	"reflect"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
 const reasonJoins = "it joins the stream, perhaps with rows in it"

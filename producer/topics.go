@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 const (

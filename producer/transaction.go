@@ -4,9 +4,9 @@ import (
 	"context"
 	"iter"
 
-	"github.com/unbottle/unbottle/internal/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/spool"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // memoryBlocks is how many full blocks of a transaction stay off the disk.

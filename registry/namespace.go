@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/directory/node"
+	"github.com/unbottle/unbottle/internal/registry/node"
 )
 
 // Namespace is one published database.

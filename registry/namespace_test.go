@@ -8,7 +8,7 @@ import (
 )
 
 // Scripts read these names in the output of `unbottle namespaces --json`. The
-// tests against servers are in internal/directory, which can write.
+// tests against servers are in internal/registry/regwriter, which can write.
 func TestJSONNames(t *testing.T) {
 	got, err := json.Marshal(registry.Namespace{Tables: []registry.Table{{}}, Producer: &registry.Producer{}})
 	const want = `{"name":"","id":"","source":{"system_id":"","database":""},"brokers":null,` +

@@ -20,11 +20,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/unbottle/unbottle/internal/directory/node"
-	"github.com/unbottle/unbottle/internal/directory/store"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/registry/node"
+	"github.com/unbottle/unbottle/internal/registry/store"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // ErrNotFound means that no producer has registered a namespace, that it was

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
 )
 
 // Source is a history of transactions, with XIDs, LSNs, times and positions that

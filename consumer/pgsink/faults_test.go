@@ -11,7 +11,7 @@ import (
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/sinkstate"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
 )
 
 // MirrorOptions says what [Mirror] may do beyond applying changes.

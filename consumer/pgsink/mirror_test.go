@@ -11,8 +11,8 @@ import (
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/mirror"
-	"github.com/unbottle/unbottle/internal/sinkstate"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 var plainly pgsink.MirrorOptions

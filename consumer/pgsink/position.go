@@ -6,7 +6,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/sinkstate"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 // Querier reads the target. A *pgx.Conn, a *pgxpool.Pool and a pgx.Tx all do.

@@ -11,7 +11,7 @@ import (
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/position"
+	"github.com/unbottle/unbottle/internal/format/position"
 )
 
 // script is a source that yields its transactions from any position, and ends.

@@ -11,9 +11,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/sinkstate"
 )
 
 // Run calls handler for each transaction and snapshot, in order, and commits what

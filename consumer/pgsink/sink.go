@@ -13,10 +13,10 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/mirror"
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/sinkstate"
 )
 
 const target = "target"

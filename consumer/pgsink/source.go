@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/position"
-	"github.com/unbottle/unbottle/internal/sinkstate"
+	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 // before ends all at the first point with no stale table at which every commit

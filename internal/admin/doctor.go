@@ -8,12 +8,12 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/directory/store"
-	"github.com/unbottle/unbottle/internal/mirror"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
+	"github.com/unbottle/unbottle/internal/registry/store"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -99,7 +99,7 @@ func (e *examination) checkRegistry(ctx context.Context) (string, error) {
 			return "", err
 		}
 	}
-	d, err := directory.Open(ctx, e.Registry)
+	d, err := regwriter.Open(ctx, e.Registry)
 	if err != nil {
 		return "", err
 	}

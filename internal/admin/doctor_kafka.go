@@ -13,10 +13,10 @@ import (
 	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/directory/store"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/registry/store"
 )
 
 func (e *examination) checkKafka(ctx context.Context) (string, error) {

@@ -9,13 +9,13 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgdial"
-	"github.com/unbottle/unbottle/internal/pgsource"
-	"github.com/unbottle/unbottle/internal/rowcodec"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -51,7 +51,7 @@ func Drop(ctx context.Context, cfg Config, source string, really bool) (items []
 func drop(ctx context.Context, cfg Config, sourceURL string, really bool) (items []string, err error) {
 	n := &Namespace{name: cfg.Namespace, log: cfg.Registry.Logger}
 	defer n.Close()
-	if n.directory, err = directory.Open(ctx, cfg.Registry); err != nil {
+	if n.directory, err = regwriter.Open(ctx, cfg.Registry); err != nil {
 		return nil, err
 	}
 	entry, unregistered := n.directory.Lookup(ctx, n.name)

@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/marklog"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/wire"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -27,14 +27,14 @@ type Config struct {
 type Namespace struct {
 	name      string
 	log       *slog.Logger
-	directory *directory.Directory
+	directory *regwriter.Writer
 	kafka     *kafkaio.Client
 	marks     *marklog.Log
 }
 
 // Open connects to a registered namespace.
 func Open(ctx context.Context, cfg Config) (*Namespace, error) {
-	d, err := directory.Open(ctx, cfg.Registry)
+	d, err := regwriter.Open(ctx, cfg.Registry)
 	if err != nil {
 		return nil, err
 	}

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // Snapshot asks the producer to replace some tables, or with none to restate all,

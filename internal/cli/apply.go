@@ -12,7 +12,7 @@ import (
 
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
@@ -85,7 +85,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags := command.Flags()
 	ap.locate(command)
 	flags.StringVar(&ap.sink.Target, "target", "", targetHelp)
-	require(command, "target")
+	requireFlags(command, "target")
 	flags.StringVar(&ap.sink.Name, "sink", "", "`name` of the position in the target (default: the namespace)")
 	flags.Var(&ap.until, "until", "exit once the snapshot and all commits before this LSN are applied")
 	flags.BoolVar(&ap.options.Evolve, "evolve", false, "create missing tables and columns instead of waiting for them")

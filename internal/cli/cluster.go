@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"github.com/unbottle/unbottle/internal/admin"
-	"github.com/unbottle/unbottle/internal/directory"
-	"github.com/unbottle/unbottle/internal/kafkaio"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -38,7 +38,7 @@ const overrideBrokers = "Kafka `addresses` to use instead of the registered ones
 func (c *cluster) locate(command *cobra.Command) {
 	c.registryFlag(command.Flags())
 	c.namespaceFlag(command.Flags())
-	require(command, "registry", "namespace")
+	requireFlags(command, "registry", "namespace")
 }
 
 func (c *cluster) registryFlag(flags *pflag.FlagSet) {
@@ -77,7 +77,7 @@ func (c *cluster) config(log *slog.Logger) (cfg registry.Config, err error) {
 		return cfg, usageError{err}
 	}
 	if c.registry != "" {
-		unconnected, err := directory.New(cfg)
+		unconnected, err := regwriter.New(cfg)
 		if err != nil {
 			return cfg, usageError{err}
 		}

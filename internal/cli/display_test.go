@@ -5,12 +5,14 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestFlagValues(t *testing.T) {
 	var tables list
-	must(t, tables.Set(` orders , "a,b".c,, `))
-	must(t, tables.Set("x\r\ny,"))
+	require.NoError(t, tables.Set(` orders , "a,b".c,, `))
+	require.NoError(t, tables.Set("x\r\ny,"))
 	equal(t, "a list", strings.Join(tables, "|"), `orders|"a,b".c|x|y`)
 	for text, want := range map[string]byteSize{"100": 100, "512kB": 512 << 10, " 1.5 MiB": 3 << 19, "1g": 1 << 30, "0": 0, "-1": 0, "9999GB": 0, "1x": 0} {
 		var size byteSize
@@ -26,7 +28,7 @@ func TestFlagValues(t *testing.T) {
 
 func TestTablesShowNamesAsText(t *testing.T) {
 	var out strings.Builder
-	must(t, printTable(&out, [][]string{{"a\x1b[2J\n", formatCount(-1234567)}, {"b\t", formatBytes(1536)}}))
+	require.NoError(t, printTable(&out, [][]string{{"a\x1b[2J\n", formatCount(-1234567)}, {"b\t", formatBytes(1536)}}))
 	equal(t, "the table", out.String(), "a\\x1b[2J\\n  -1,234,567\nb\\t         1.5 kB\n")
 }
 
@@ -52,7 +54,7 @@ func TestTerminalKeepsTheBarBelowTheLog(t *testing.T) {
 	s.show("copying a lot")
 	record := slog.NewRecord(time.Date(2026, 1, 2, 3, 4, 5, 0, time.UTC), slog.LevelWarn, "slow", 0)
 	record.Add("table", "a\x1bb")
-	must(t, newTerminalHandler(s, slog.LevelInfo).WithAttrs([]slog.Attr{slog.Int("n", 1)}).Handle(t.Context(), record))
+	require.NoError(t, newTerminalHandler(s, slog.LevelInfo).WithAttrs([]slog.Attr{slog.Int("n", 1)}).Handle(t.Context(), record))
 	s.show("")
 	equal(t, "the screen", strings.ReplaceAll(out.String(), eraseLine, "|"), "|copying|03:04:05 WARN  slow  n=1 table=\"a\\x1bb\"\ncopying|")
 	equal(t, "a page that is too tall", overwrite("1\n2\n3\n4\n5\n", 80, 4), "\x1b[H1\x1b[K\n2\x1b[K\n(3 more lines)\x1b[K\n\x1b[J")

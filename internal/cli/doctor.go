@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/unbottle/unbottle/internal/admin"
-	"github.com/unbottle/unbottle/internal/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/producer"
 )
 

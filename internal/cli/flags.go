@@ -69,8 +69,8 @@ func completeChoices(command *cobra.Command) {
 	}
 }
 
-// require makes flags mandatory.
-func require(command *cobra.Command, names ...string) {
+// requireFlags makes flags mandatory.
+func requireFlags(command *cobra.Command, names ...string) {
 	for _, name := range names {
 		_ = command.MarkFlagRequired(name) // fails only for a flag that is not defined
 	}

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -77,10 +79,10 @@ func TestMetricsAndHealthOfActiveAndStandby(t *testing.T) {
 	_, ofSink := get(sinks[0], "/metrics")
 	served := metricNames(ofProducer + ofSink)
 	manual, err := os.ReadFile("../../docs/operations.md")
-	must(t, err)
+	require.NoError(t, err)
 	equal(t, "the manual's metrics", strings.Join(metricNames(string(manual)), " "), strings.Join(served, " "))
 	alerts, err := os.ReadFile("../../deploy/alerts.yml")
-	must(t, err)
+	require.NoError(t, err)
 	for _, name := range metricNames(string(alerts)) {
 		equal(t, "serving the alerts' "+name, slices.Contains(served, name), true)
 	}

@@ -43,7 +43,7 @@ func (a *app) namespacesCommand() *cobra.Command {
 		},
 	}
 	where.registryFlag(command.Flags())
-	require(command, "registry")
+	requireFlags(command, "registry")
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON, with each namespace's tables and topics")
 	where.secure(command.Flags())
 	return command

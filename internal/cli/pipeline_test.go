@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -45,18 +46,11 @@ func newPipeline(t *testing.T) *pipeline {
 	p.brokers = p.kafka.ListenAddrs()[0]
 	p.where = " --registry kafka://" + p.brokers + " --namespace " + p.name + " "
 	client, err := kgo.NewClient(kgo.SeedBrokers(p.brokers))
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	p.admin = kadm.NewClient(client)
 	p.source.Exec(t, shopSchema)
 	return p
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 // run starts a command on the namespace. SOURCE and TARGET stand for their flags.
@@ -96,7 +90,7 @@ func (p *pipeline) awaitMirror() {
 
 func (p *pipeline) status(flags string) (s admin.Status) {
 	p.t.Helper()
-	must(p.t, json.Unmarshal([]byte(p.run("status --json "+flags).Exits(exitOK).Stdout()), &s))
+	require.NoError(p.t, json.Unmarshal([]byte(p.run("status --json "+flags).Exits(exitOK).Stdout()), &s))
 	return s
 }
 
@@ -104,10 +98,10 @@ func (p *pipeline) status(flags string) (s admin.Status) {
 func (p *pipeline) topics() string {
 	p.t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(p.brokers)) // with nothing cached
-	must(p.t, err)
+	require.NoError(p.t, err)
 	defer client.Close()
 	listed, err := kadm.NewClient(client).ListTopics(context.Background())
-	must(p.t, err)
+	require.NoError(p.t, err)
 	return strings.ReplaceAll(strings.Join(listed.Names(), " "), p.name, "NS")
 }
 
@@ -119,7 +113,7 @@ func (p *pipeline) createTopic(suffix string, settings ...string) {
 		configs[key] = &value
 	}
 	_, err := p.admin.CreateTopic(p.t.Context(), 1, 1, configs, p.name+suffix)
-	must(p.t, err)
+	require.NoError(p.t, err)
 }
 
 // traces lists the slots and publications in the source.
@@ -129,7 +123,7 @@ func (p *pipeline) traces() string {
 
 func freeAddress(t *testing.T) string {
 	port, err := daemon.FreePort()
-	must(t, err)
+	require.NoError(t, err)
 	return daemon.Addr(port)
 }
 
@@ -145,7 +139,7 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 func wantShape(t *testing.T, text, want string) {
 	t.Helper()
 	var value any
-	must(t, json.Unmarshal([]byte(text), &value))
+	require.NoError(t, json.Unmarshal([]byte(text), &value))
 	equal(t, "the JSON's shape", shapeOf(value), strings.Join(strings.Fields(want), " "))
 }
 

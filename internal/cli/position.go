@@ -12,7 +12,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/sinkstate"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/suggest"
 )
 
@@ -44,7 +44,7 @@ After --reset, apply needs --replace to overwrite the rows that it wrote before.
 	p.registryFlag(flags)
 	p.namespaceFlag(flags)
 	flags.StringVar(&p.target, "target", "", "the database that the sink writes to, as a libpq `URL` or keyword string")
-	require(command, "target")
+	requireFlags(command, "target")
 	flags.StringVar(&p.name, "sink", "", "the sink's `name` (default: the namespace)")
 	flags.Var(&p.skip, "skip", "skip the next transaction, which must have this commit LSN")
 	flags.StringVar(&p.set, "set", "", "move to this `position`")

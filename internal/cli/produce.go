@@ -69,7 +69,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	where.locate(command)
 	flags.StringVar(&cfg.Source, "source", "", sourceHelp)
 	flags.Var(&where.brokers, "brokers", "Kafka `addresses`, which consumers then find in the registry")
-	require(command, "source", "brokers")
+	requireFlags(command, "source", "brokers")
 	selectionFlags(flags, &cfg.Tables, &cfg.Exclude, &cfg.Publication)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),

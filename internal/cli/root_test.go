@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/spf13/pflag"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -111,7 +112,7 @@ func TestFlagsComeFromTheEnvironmentAndFiles(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "registry")
 	t.Setenv("UNBOTTLE_REGISTRY_FILE", file)
 	start(t, "namespaces").Exits(exitUsage, "UNBOTTLE_REGISTRY_FILE: open")
-	must(t, os.WriteFile(file, []byte(registry+", \r\n"), 0o600))
+	require.NoError(t, os.WriteFile(file, []byte(registry+", \r\n"), 0o600))
 	t.Setenv("UNBOTTLE_JSON", "true")
 	equal(t, "an empty registry", start(t, "namespaces").Exits(exitOK).Stdout(), "[]\n")
 
@@ -145,10 +146,10 @@ func TestSignalsEndTheProgramCleanly(t *testing.T) {
 	}{syscall.SIGTERM: {"tail", exitOK}, syscall.SIGINT: {"tail --until 1/0", exitInterrupted}} {
 		cmd := exec.CommandContext(t.Context(), testenv.Binary(t), strings.Fields(run.line+p.where)...)
 		stderr, err := cmd.StderrPipe()
-		must(t, errors.Join(err, cmd.Start()))
+		require.NoError(t, errors.Join(err, cmd.Start()))
 		defer time.AfterFunc(command.Patience, func() { _ = cmd.Process.Kill() }).Stop()
 		_, err = stderr.Read(make([]byte, 1)) // it says that it waits for the namespace
-		must(t, errors.Join(err, cmd.Process.Signal(signal)))
+		require.NoError(t, errors.Join(err, cmd.Process.Signal(signal)))
 		_ = cmd.Wait()
 		equal(t, "the exit code after "+signal.String(), cmd.ProcessState.ExitCode(), run.code)
 	}

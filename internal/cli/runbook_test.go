@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -24,7 +26,7 @@ func TestPoisonTransactionIsSkippedAndPositionMoved(t *testing.T) {
 	var before struct{ Position string }
 	shown := p.run("position TARGET --json").Exits(exitOK).Stdout()
 	wantShape(t, shown, "{lsn:string position:string running:bool sink:string updated_at:string}")
-	must(t, json.Unmarshal([]byte(shown), &before))
+	require.NoError(t, json.Unmarshal([]byte(shown), &before))
 	p.run("position TARGET --sink "+p.name+"x").Exits(exitFailed, "did you mean")
 	p.run("position TARGET --skip "+p.source.LSN(t)).Exits(exitFailed, "nothing was skipped")
 	p.run("position TARGET --skip "+lsn).Exits(exitOK, "moved the sink")
@@ -103,7 +105,7 @@ func TestRetentionTrimsMarks(t *testing.T) {
 			p.source.Exec(t, "INSERT INTO orders SELECT max(id) + 1 FROM orders")
 			p.awaitMirror()
 			starts, err := p.admin.ListStartOffsets(t.Context(), p.name+"._marks")
-			must(t, err)
+			require.NoError(t, err)
 			start = starts[p.name+"._marks"][0].Offset
 			return start > offset
 		})
@@ -112,7 +114,7 @@ func TestRetentionTrimsMarks(t *testing.T) {
 	producer = p.stream("--retention 3s")
 	trimmed := trimPast(10)
 	configs, err := p.admin.DescribeTopicConfigs(t.Context(), p.name+".public.orders", p.name+"._marks")
-	must(t, err)
+	require.NoError(t, err)
 	for _, topic := range configs {
 		for _, config := range topic.Configs {
 			if config.Key == "retention.ms" {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/unbottle/unbottle/internal/sequences"
+	"github.com/unbottle/unbottle/internal/postgres/sequences"
 )
 
 func (a *app) sequencesCommand() *cobra.Command {

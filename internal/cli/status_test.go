@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/consumer"
 )
 
@@ -18,7 +20,7 @@ func TestStatusShowsAGroupAndASink(t *testing.T) {
 	ctx, leave := context.WithCancel(t.Context())
 	defer leave()
 	c, err := consumer.Open(ctx, consumer.Config{Registry: "kafka://" + p.brokers, Namespace: p.name, Group: "search", Logger: slog.New(slog.DiscardHandler)})
-	must(t, err)
+	require.NoError(t, err)
 	left := make(chan struct{})
 	go func() {
 		defer close(left)

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestTailFromAndUntil(t *testing.T) {
@@ -27,7 +29,7 @@ func TestTailFromAndUntil(t *testing.T) {
 		position:string snapshot:bool time:string xid:number}`)
 
 	var second struct{ Position string }
-	must(t, json.Unmarshal([]byte(lines[1]), &second))
+	require.NoError(t, json.Unmarshal([]byte(lines[1]), &second))
 	for flags, want := range map[string][]string{
 		"--until " + middle:         lines[:2],
 		"--until 0/0":               lines[:1],

@@ -7,9 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/unbottle/unbottle/internal/pgcatalog"
-	"github.com/unbottle/unbottle/internal/pgdial"
-	"github.com/unbottle/unbottle/internal/verify"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/verify"
 )
 
 // databases holds the flags of the commands that need no Kafka.
@@ -21,7 +21,7 @@ type databases struct {
 func (d *databases) add(command *cobra.Command) {
 	command.Flags().StringVar(&d.source, "source", "", "the published database, as a libpq `URL` or keyword string")
 	command.Flags().StringVar(&d.target, "target", "", targetHelp)
-	require(command, "source", "target")
+	requireFlags(command, "source", "target")
 }
 
 func (d *databases) check() error {

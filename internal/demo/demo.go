@@ -10,7 +10,7 @@ import (
 	"io"
 	"time"
 
-	"github.com/unbottle/unbottle/internal/verify"
+	"github.com/unbottle/unbottle/internal/postgres/verify"
 	"github.com/unbottle/unbottle/registry"
 )
 

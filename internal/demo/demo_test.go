@@ -11,35 +11,29 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/unbottle/unbottle/internal/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/postgres/verify"
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/verify"
 	"github.com/unbottle/unbottle/registry"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 // options has the test fail if the demo leaves a server's folder or a topic.
 func options(t *testing.T, brokers []string, address string) Options {
 	// The servers' account could not reach the test's own temporary folder.
 	dir, err := os.MkdirTemp("", "unbottle-demo-test-")
-	must(t, err)
-	must(t, os.Chmod(dir, 0o755))
+	require.NoError(t, err)
+	require.NoError(t, os.Chmod(dir, 0o755))
 	t.Setenv("TMPDIR", dir)
 	t.Cleanup(func() {
 		if left, _ := filepath.Glob(dir + "/*"); len(left) > 0 {
 			t.Errorf("left behind: %s", left)
 		}
-		must(t, os.RemoveAll(dir))
+		require.NoError(t, os.RemoveAll(dir))
 	})
 	access := registry.Config{Address: address, Logger: slog.New(slog.DiscardHandler)}
 	return Options{Brokers: brokers, Registry: access, Duration: 2 * time.Second, Out: io.Discard}
@@ -48,17 +42,17 @@ func options(t *testing.T, brokers []string, address string) Options {
 func expectNoNamespace(t *testing.T, o Options) {
 	t.Helper()
 	r, err := registry.Open(t.Context(), o.Registry)
-	must(t, err)
+	require.NoError(t, err)
 	defer r.Close()
 	if namespaces, err := r.List(t.Context()); err != nil || len(namespaces) > 0 {
 		t.Errorf("the registry has %v, %v", namespaces, err)
 	}
 	testenv.Eventually(t, 10*time.Second, "the topics to go", func() bool {
 		kafka, err := kafkaio.Dial(t.Context(), o.Brokers, nil)
-		must(t, err)
+		require.NoError(t, err)
 		defer kafka.Close()
 		topics, err := kadm.NewClient(kafka.Client).ListTopics(t.Context())
-		must(t, err)
+		require.NoError(t, err)
 		return !strings.Contains(strings.Join(topics.Names(), " "), "demo-")
 	})
 }
@@ -66,8 +60,8 @@ func expectNoNamespace(t *testing.T, o Options) {
 func TestOnlyTheNaiveCopyIsEverInconsistent(t *testing.T) {
 	o := options(t, testenv.Kafka(t), "zk://"+testenv.ZooKeeper(t))
 	r, err := Run(t.Context(), o)
-	must(t, err)
-	must(t, r.Err())
+	require.NoError(t, err)
+	require.NoError(t, r.Err())
 	if r.Naive.Inconsistent == 0 || r.Unbottle.Inconsistent != 0 || r.Naive.Reads != r.Unbottle.Reads || r.Transactions == 0 {
 		t.Errorf("got %+v", r)
 	}
@@ -120,9 +114,9 @@ func TestTheAuditSeesEachFault(t *testing.T) {
 		"UPDATE products SET in_stock = 10":   {3: 1},
 	} {
 		_, err := conn.Exec(t.Context(), "ROLLBACK; BEGIN; "+damage)
-		must(t, err)
+		require.NoError(t, err)
 		var got Audit
-		must(t, got.read(t.Context(), conn))
+		require.NoError(t, got.read(t.Context(), conn))
 		if got.ByFault != want || (got.Inconsistent == 0) != (damage == "SELECT") {
 			t.Errorf("after %s got %+v", damage, got)
 		}

@@ -12,9 +12,9 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/sinkstate"
 	"github.com/unbottle/unbottle/producer"
 )
 

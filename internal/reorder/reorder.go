@@ -16,8 +16,8 @@ import (
 	"github.com/google/btree"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/spool"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 // What a record and a transaction cost in memory beside the records' bytes.

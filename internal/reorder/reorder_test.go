@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
 )
 
 // change is a record as a partition holds it.

@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 	"fmt"
 
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/spool"
-	"github.com/unbottle/unbottle/internal/wire"
 )
 
 const endOfSegment = -1

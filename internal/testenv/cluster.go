@@ -4,6 +4,8 @@ import (
 	"context"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
 )
 
@@ -33,7 +35,7 @@ func ZooKeeper(t testing.TB) string {
 func KafkaCluster(t testing.TB, nodes int, extraProperties map[string]string) *Cluster {
 	t.Helper()
 	cluster, err := jvm.StartKafka(t.Context(), jvm.Options{Nodes: nodes, Settings: extraProperties})
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(cluster.Stop)
 	return &Cluster{t, cluster}
 }
@@ -42,7 +44,7 @@ func KafkaCluster(t testing.TB, nodes int, extraProperties map[string]string) *C
 func ZooKeeperEnsemble(t testing.TB, nodes int, extraConfig map[string]string) *Cluster {
 	t.Helper()
 	cluster, err := jvm.StartZooKeeper(t.Context(), jvm.Options{Nodes: nodes, Settings: extraConfig})
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(cluster.Stop)
 	return &Cluster{t, cluster}
 }
@@ -63,12 +65,12 @@ func (c *Cluster) Kill(i int) { c.nodes.Kill(i) }
 // Wipe kills node i and deletes its data. Start brings it back empty.
 func (c *Cluster) Wipe(i int) {
 	c.t.Helper()
-	must(c.t, c.nodes.Wipe(i))
+	require.NoError(c.t, c.nodes.Wipe(i))
 }
 
 // Start starts node i again. Unless a majority is still down, it waits until
 // every running node serves clients.
 func (c *Cluster) Start(i int) {
 	c.t.Helper()
-	must(c.t, c.nodes.Start(c.t.Context(), i))
+	require.NoError(c.t, c.nodes.Start(c.t.Context(), i))
 }

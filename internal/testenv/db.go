@@ -12,6 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/pgserver"
 )
@@ -29,7 +30,7 @@ type DB struct {
 func (db *DB) Exec(t testing.TB, script string) {
 	t.Helper()
 	psql, err := pgserver.Tool("psql")
-	must(t, err)
+	require.NoError(t, err)
 	cmd := exec.Command(psql, "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "--file=-", db.URL)
 	cmd.Env = append(os.Environ(), "PGCLIENTENCODING=UTF8")
 	cmd.Stdin = strings.NewReader(script)
@@ -55,7 +56,7 @@ func (db *DB) Query(t testing.TB, sql string) string {
 func (db *DB) Connect(t testing.TB) *pgx.Conn {
 	t.Helper()
 	conn, err := pgx.Connect(context.Background(), db.URL)
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { conn.Close(context.Background()) })
 	return conn
 }

@@ -3,6 +3,7 @@ package testenv
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
 )
 
@@ -11,7 +12,7 @@ import (
 func FakeKafka(t testing.TB, opts ...kfake.Opt) *kfake.Cluster {
 	t.Helper()
 	cluster, err := kfake.NewCluster(append([]kfake.Opt{kfake.NumBrokers(1)}, opts...)...)
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(cluster.Close)
 	return cluster
 }

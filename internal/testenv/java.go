@@ -3,6 +3,8 @@ package testenv
 import (
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
 )
 
@@ -10,7 +12,7 @@ import (
 func Java(t testing.TB) string {
 	t.Helper()
 	java, err := jvm.Java()
-	must(t, err)
+	require.NoError(t, err)
 	return java
 }
 
@@ -19,6 +21,6 @@ func Java(t testing.TB) string {
 func Classpath(t testing.TB, pom []byte) string {
 	t.Helper()
 	classpath, err := jvm.Classpath(t.Context(), pom)
-	must(t, err)
+	require.NoError(t, err)
 	return classpath
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -26,21 +27,21 @@ func createTopic(t *testing.T, brokers []string) topic {
 	t.Cleanup(cancel)
 	tp := topic{t, ctx, testenv.Namespace(t), brokers}
 	_, err := kadm.NewClient(tp.client()).CreateTopic(ctx, 1, -1, nil, tp.name)
-	must(t, err)
+	require.NoError(t, err)
 	return tp
 }
 
 func (tp topic) client(opts ...kgo.Opt) *kgo.Client {
 	tp.t.Helper()
 	client, err := kgo.NewClient(append(opts, kgo.SeedBrokers(tp.brokers...), kgo.MetadataMinAge(250*time.Millisecond), kgo.UnknownTopicRetries(-1))...)
-	must(tp.t, err)
+	require.NoError(tp.t, err)
 	tp.t.Cleanup(client.Close)
 	return client
 }
 
 func (tp topic) write(value string) {
 	tp.t.Helper()
-	must(tp.t, tp.client().ProduceSync(tp.ctx, &kgo.Record{Topic: tp.name, Value: []byte(value)}).FirstErr())
+	require.NoError(tp.t, tp.client().ProduceSync(tp.ctx, &kgo.Record{Topic: tp.name, Value: []byte(value)}).FirstErr())
 }
 
 func (tp topic) wantRecords(want ...string) {

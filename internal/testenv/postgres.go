@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/pgserver"
 )
 
@@ -45,7 +47,7 @@ func sharedDatabase(t testing.TB, server *pgserver.Server) *DB {
 func Postgres(t testing.TB, settings map[string]string) *pgserver.Server {
 	t.Helper()
 	server, err := pgserver.Start(t.Context(), pgserver.Options{Settings: settings})
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	return server
 }
@@ -55,6 +57,6 @@ func DatabaseOn(t testing.TB, server *pgserver.Server) *DB {
 	t.Helper()
 	name := fmt.Sprintf("test_%d", names.Add(1))
 	url, err := server.CreateDatabase(t.Context(), name)
-	must(t, err)
+	require.NoError(t, err)
 	return &DB{URL: url, Name: name}
 }

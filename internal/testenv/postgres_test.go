@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/testenv"
 )
@@ -48,7 +49,7 @@ func TestCleanupDropsABusyDatabase(t *testing.T) {
 		db.Exec(t, "BEGIN; CREATE TABLE t (); PREPARE TRANSACTION 'left behind';")
 		var err error
 		stream, err = pgconn.Connect(t.Context(), db.URL+"&replication=database")
-		must(t, err)
+		require.NoError(t, err)
 		stream.Exec(context.Background(), "START_REPLICATION SLOT busy LOGICAL 0/0")
 		testenv.Eventually(t, 10*time.Second, "the slot to be in use", func() bool {
 			return db.Query(t, "SELECT active FROM pg_replication_slots WHERE slot_name = 'busy'") == "t"

@@ -15,6 +15,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 var (
@@ -53,15 +55,8 @@ func shared[T interface{ Stop() }](start func() (T, error)) func(testing.TB) T {
 			t.Fatal("nothing would clean up after this test: add func TestMain(m *testing.M) { testenv.Main(m) }")
 		}
 		started, err := startOnce()
-		must(t, err)
+		require.NoError(t, err)
 		return started
-	}
-}
-
-func must(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
 	}
 }
 

@@ -9,13 +9,6 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestNamespacesAreValidAndDistinct(t *testing.T) {
 	first, second := testenv.Namespace(t), testenv.Namespace(t)
 	if first == second || !regexp.MustCompile(`^[a-z0-9-]+$`).MatchString(first) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/testenv"
 )
@@ -14,7 +15,7 @@ import (
 func connectZooKeeper(t *testing.T, addr string) *zk.Conn {
 	t.Helper()
 	conn, _, err := zk.Connect([]string{addr}, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	return conn
 }
@@ -22,13 +23,13 @@ func connectZooKeeper(t *testing.T, addr string) *zk.Conn {
 func createNode(t *testing.T, addr, path string) {
 	t.Helper()
 	_, err := connectZooKeeper(t, addr).Create(path, nil, 0, zk.WorldACL(zk.PermAll))
-	must(t, err)
+	require.NoError(t, err)
 }
 
 func wantNode(t *testing.T, addr, path string, want bool) {
 	t.Helper()
 	exists, _, err := connectZooKeeper(t, addr).Exists(path)
-	must(t, err)
+	require.NoError(t, err)
 	if exists != want {
 		t.Fatalf("%s exists on %s: got %v, want %v", path, addr, exists, want)
 	}

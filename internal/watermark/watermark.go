@@ -14,7 +14,7 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
 )
 
 // framingBytes is the most that Kafka stores beside a record's key and value,

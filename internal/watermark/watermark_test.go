@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/wire"
+	"github.com/unbottle/unbottle/internal/format/wire"
 )
 
 // history makes a chain of marks whose runs lie between dead epochs' leftovers.

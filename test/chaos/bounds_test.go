@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -28,7 +29,7 @@ var quiet = slog.New(slog.DiscardHandler)
 
 func (w *world) openConsumer(memory int64) *consumer.Consumer {
 	c, err := consumer.Open(w.t.Context(), consumer.Config{Registry: w.registry, Namespace: w.namespace, MemoryBytes: memory, Logger: quiet})
-	must(w.t, err)
+	require.NoError(w.t, err)
 	w.t.Cleanup(c.Close)
 	return c
 }
@@ -46,7 +47,7 @@ func TestOneStalledPartitionStaysWithinTheBudget(t *testing.T) {
 	})
 	status := func() consumer.Status {
 		s, err := c.Status(t.Context())
-		must(t, err)
+		require.NoError(t, err)
 		if s.BufferedBytes > 2*budget {
 			t.Fatalf("%d bytes are in memory", s.BufferedBytes)
 		}
@@ -155,7 +156,7 @@ func (w *world) goProduce() (stop func()) {
 	p, err := producer.New(producer.Config{
 		Source: w.source.proxied(), Brokers: w.kafka.addrs(), Registry: w.registry, Namespace: w.namespace, Logger: quiet,
 	})
-	must(w.t, err)
+	require.NoError(w.t, err)
 	return w.goRun(p.Run)
 }
 
@@ -164,7 +165,7 @@ func (w *world) goPipeline() (stop func()) {
 	stops := []func(){w.goProduce()}
 	mirrored, handled := w.openConsumer(0), w.openConsumer(0)
 	names, err := registry.Open(w.t.Context(), registry.Config{Address: w.registry, Logger: quiet})
-	must(w.t, err)
+	require.NoError(w.t, err)
 	stops = append(stops,
 		w.goRun(func(ctx context.Context) error {
 			return pgsink.Mirror(ctx, pgsink.Config{Target: w.target.proxied(), Name: "mirror", Source: mirrored, Logger: quiet}, pgsink.MirrorOptions{})

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 // state is the source's rows, rebuilt from its history.
@@ -149,8 +151,8 @@ func (w *world) check(seen ...sighting) {
 	w.t.Helper()
 	w.catchUp()
 	history := w.history()
-	must(w.t, checkOutput(history, w.output.read()))
-	must(w.t, checkSightings(history, append(seen, w.sight())))
+	require.NoError(w.t, checkOutput(history, w.output.read()))
+	require.NoError(w.t, checkSightings(history, append(seen, w.sight())))
 	if left, err := os.ReadDir(w.spillDir); err != nil || len(left) > 0 {
 		w.t.Fatalf("spill files are left: %v %v", left, err)
 	}
@@ -159,7 +161,7 @@ func (w *world) check(seen ...sighting) {
 func (w *world) sight() sighting {
 	w.t.Helper()
 	digest, err := strconv.ParseInt(w.target.Query(w.t, digestQuery()), 10, 64)
-	must(w.t, err)
+	require.NoError(w.t, err)
 	return sighting{digest, time.Now()}
 }
 
@@ -171,7 +173,7 @@ func TestTheCheckerNoticesEachKindOfWrong(t *testing.T) {
 	}
 	snapshot := delivered{lsn: 10, replaces: tables, changes: history[0].changes}
 	second, third := delivered{xid: 2, changes: history[1].changes}, delivered{xid: 3, changes: history[2].changes}
-	must(t, checkOutput(history, []delivered{snapshot, second, third}))
+	require.NoError(t, checkOutput(history, []delivered{snapshot, second, third}))
 	for wrong, output := range map[string][]delivered{
 		"lost":            {snapshot, third},
 		"cut short":       {snapshot, second},
@@ -194,7 +196,7 @@ func TestTheCheckerNoticesEachKindOfWrong(t *testing.T) {
 		return sighting{digest: s.digest}
 	}
 	last := after(snapshot.changes, second.changes, third.changes)
-	must(t, checkSightings(history, []sighting{after(), after(snapshot.changes), last}))
+	require.NoError(t, checkSightings(history, []sighting{after(), after(snapshot.changes), last}))
 	if checkSightings(history, []sighting{after(snapshot.changes, second.changes[:1]), last}) == nil {
 		t.Error("a torn read passed")
 	}

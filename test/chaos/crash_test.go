@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -106,7 +107,7 @@ func TestKillProducerMidSnapshot(t *testing.T) {
 
 // holdFirstSnapshot keeps one table's rows out of Kafka.
 func (w *world) holdFirstSnapshot() *kfake.FaultHandle {
-	must(w.t, w.fake.CreateTopic(w.topic("documents"), 3, map[string]string{"max.message.bytes": "40000000"}))
+	require.NoError(w.t, w.fake.CreateTopic(w.topic("documents"), 3, map[string]string{"max.message.bytes": "40000000"}))
 	return w.refuse(kmsg.Produce, "documents", nil)
 }
 
@@ -141,11 +142,11 @@ func TestKillDuringTheTargetsCommit(t *testing.T) {
 		ALTER TABLE unbottle.positions ENABLE ALWAYS TRIGGER linger;`)
 	gate := w.target.Connect(t)
 	_, err := gate.Exec(t.Context(), "SELECT pg_advisory_lock(7)")
-	must(t, err)
+	require.NoError(t, err)
 	w.source.Query(t, "INSERT INTO documents VALUES (0, 'once')")
 	w.await("the commit to begin", func() bool { return len(w.target.linksWhere("wait_event = 'advisory'")) > 0 })
 	applier.kill()
-	must(t, gate.Close(t.Context()))
+	require.NoError(t, gate.Close(t.Context()))
 	w.await("the commit to end", func() bool { return ask[bool](w.target, "SELECT true FROM documents WHERE id = 0") })
 
 	w.apply()
@@ -212,7 +213,7 @@ func TestADeposedProducersMarkDoesNotCount(t *testing.T) {
 
 	before := w.records("_marks")
 	answer, err := late.RequestWith(t.Context(), w.admin)
-	must(t, err)
+	require.NoError(t, err)
 	if p := answer.Topics[0].Partitions[0]; p.ErrorCode != 0 || p.BaseOffset < before {
 		t.Fatalf("the late mark did not land: %+v", p)
 	}
@@ -231,7 +232,7 @@ func TestADeposedProducerLeavesThePublicationToItsSuccessor(t *testing.T) {
 	// An open transaction holds up the making of any slot.
 	writer := w.source.Connect(t)
 	_, err := writer.Exec(t.Context(), "BEGIN; UPDATE pulse SET beat = 0")
-	must(t, err)
+	require.NoError(t, err)
 	old := w.produce()
 	w.await("the slot to be begun", func() bool { return ask[bool](w.source, "SELECT true"+ourSlot) })
 	old.freeze()
@@ -247,7 +248,7 @@ func TestADeposedProducerLeavesThePublicationToItsSuccessor(t *testing.T) {
 	}
 	successor.wake()
 	_, err = writer.Exec(t.Context(), "COMMIT")
-	must(t, err)
+	require.NoError(t, err)
 	w.apply()
 	w.tail()
 	w.check()
@@ -261,14 +262,14 @@ func TestFastShutdownOfTheSourceEndsInSeconds(t *testing.T) {
 	w.transfers(5)
 	w.awaitRefusal(fault)
 	begun := time.Now()
-	must(t, w.source.server.Shutdown())
+	require.NoError(t, w.source.server.Shutdown())
 	if took := time.Since(begun); took > 10*time.Second {
 		t.Errorf("the shutdown took %v", took)
 	} else {
 		t.Logf("the shutdown took %v", took.Round(10*time.Millisecond))
 	}
 	fault.Remove()
-	must(t, w.source.server.Restart(t.Context()))
+	require.NoError(t, w.source.server.Restart(t.Context()))
 	w.check()
 }
 
@@ -303,8 +304,8 @@ func TestAKeyStaysOnItsPartitionWhenMoreAreAdded(t *testing.T) {
 	w := scenario(t)
 	producer, _, _ := w.run()
 	added, err := w.kadm().CreatePartitions(t.Context(), 4, w.topic("accounts"))
-	must(t, err)
-	must(t, added.Error())
+	require.NoError(t, err)
+	require.NoError(t, added.Error())
 	w.transfers(20)
 	w.catchUp()
 	producer.kill()

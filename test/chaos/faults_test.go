@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
 )
 
@@ -129,13 +130,13 @@ func crash(find func(*storm) *database) strike {
 	return func(s *storm, _ *rand.Rand) func() {
 		server := find(s).server
 		server.Crash()
-		return func() { must(s.t, server.Restart(s.t.Context())) }
+		return func() { require.NoError(s.t, server.Restart(s.t.Context())) }
 	}
 }
 
 func shutDownSource(s *storm, _ *rand.Rand) func() {
-	must(s.t, s.source.server.Shutdown())
-	return func() { must(s.t, s.source.server.Restart(s.t.Context())) }
+	require.NoError(s.t, s.source.server.Shutdown())
+	return func() { require.NoError(s.t, s.source.server.Restart(s.t.Context())) }
 }
 
 func cut(find func(*storm) network) strike {
@@ -235,7 +236,7 @@ type cluster struct {
 
 func newCluster(t *testing.T, start func(context.Context, jvm.Options) (*jvm.Cluster, error), options jvm.Options) *cluster {
 	nodes, err := start(t.Context(), options)
-	must(t, err)
+	require.NoError(t, err)
 	c := &cluster{Cluster: nodes}
 	t.Cleanup(func() {
 		_ = c.starting.Wait() // the test's end cancels it
@@ -245,10 +246,10 @@ func newCluster(t *testing.T, start func(context.Context, jvm.Options) (*jvm.Clu
 }
 
 func (c *cluster) stop(t *testing.T, wipe bool, nodes ...int) (heal func()) {
-	must(t, c.starting.Wait())
+	require.NoError(t, c.starting.Wait())
 	for _, node := range nodes {
 		if c.Kill(node); wipe {
-			must(t, c.Wipe(node))
+			require.NoError(t, c.Wipe(node))
 		}
 	}
 	return func() {

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 )
 
@@ -57,9 +59,9 @@ func (w *world) history() []commit {
 			changes = append(changes, change{table: "accounts", op: opPromote})
 		case words[0] == "COMMIT" && len(changes) > 0:
 			end, err := unbottle.ParseLSN(fields[0])
-			must(w.t, err)
+			require.NoError(w.t, err)
 			xid, err := strconv.ParseUint(fields[1], 10, 32)
-			must(w.t, err)
+			require.NoError(w.t, err)
 			history, changes = append(history, commit{uint32(xid), end, changes}), nil
 		}
 	}
@@ -119,10 +121,10 @@ func (s *transcript) read() []delivered {
 		return nil
 	}
 	file, err := os.Open(s.file)
-	must(s.t, err)
+	require.NoError(s.t, err)
 	defer file.Close()
 	text, err := io.ReadAll(io.NewSectionReader(file, s.offset, 1<<40))
-	must(s.t, err)
+	require.NoError(s.t, err)
 	s.offset += int64(len(text))
 	for piece := range bytes.Lines(text) {
 		if s.partial = append(s.partial, piece...); piece[len(piece)-1] == '\n' {
@@ -143,7 +145,7 @@ func (s *transcript) parse(line []byte) delivered {
 			Before, After printedRow
 		}
 	}
-	must(s.t, json.Unmarshal(line, &printed))
+	require.NoError(s.t, json.Unmarshal(line, &printed))
 	d := delivered{xid: printed.XID, lsn: printed.LSN, position: printed.Position}
 	for _, name := range printed.Replaces {
 		d.replaces = append(d.replaces, strings.TrimPrefix(name, "public."))
@@ -155,7 +157,7 @@ func (s *transcript) parse(line []byte) delivered {
 		}
 		if c.table == "pulse" && c.row != "" {
 			_, err := fmt.Sscanf(c.row, "1,%d", &s.lastBeat)
-			must(s.t, err)
+			require.NoError(s.t, err)
 		}
 		d.changes = append(d.changes, c)
 	}

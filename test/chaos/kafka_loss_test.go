@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 )
@@ -13,11 +14,11 @@ func (w *world) read(name string, partition int32) (records []*kgo.Record) {
 	w.t.Helper()
 	client, err := kgo.NewClient(kgo.SeedBrokers(w.kafka.addrs()...),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{w.topic(name): {partition: kgo.NewOffset().AtStart()}}))
-	must(w.t, err)
+	require.NoError(w.t, err)
 	defer client.Close()
 	for end := w.fake.PartitionInfo(w.topic(name), partition).HighWatermark; int64(len(records)) < end; {
 		fetches := client.PollFetches(w.t.Context())
-		must(w.t, fetches.Err())
+		require.NoError(w.t, fetches.Err())
 		records = append(records, fetches.Records()...)
 	}
 	return records
@@ -25,7 +26,7 @@ func (w *world) read(name string, partition int32) (records []*kgo.Record) {
 
 func (w *world) write(name string, partition int32, key, value []byte) {
 	w.t.Helper()
-	must(w.t, w.admin.ProduceSync(w.t.Context(), &kgo.Record{Topic: w.topic(name), Partition: partition, Key: key, Value: value}).FirstErr())
+	require.NoError(w.t, w.admin.ProduceSync(w.t.Context(), &kgo.Record{Topic: w.topic(name), Partition: partition, Key: key, Value: value}).FirstErr())
 }
 
 // remake deletes a topic and creates it again, with what edit makes of each
@@ -36,8 +37,8 @@ func (w *world) remake(name string, edit func([]*kgo.Record) []*kgo.Record) {
 	for partition := range w.fake.PartitionInfos(w.topic(name)) {
 		kept = append(kept, edit(w.read(name, int32(partition))))
 	}
-	must(w.t, w.fake.DeleteTopic(w.topic(name)))
-	must(w.t, w.fake.CreateTopic(w.topic(name), int32(len(kept)), map[string]string{"retention.ms": "-1", "max.message.bytes": "40000000"}))
+	require.NoError(w.t, w.fake.DeleteTopic(w.topic(name)))
+	require.NoError(w.t, w.fake.CreateTopic(w.topic(name), int32(len(kept)), map[string]string{"retention.ms": "-1", "max.message.bytes": "40000000"}))
 	w.admin.PurgeTopicsFromClient(w.topic(name))
 	for partition, records := range kept {
 		for _, record := range records {
@@ -49,12 +50,12 @@ func (w *world) remake(name string, edit func([]*kgo.Record) []*kgo.Record) {
 func (w *world) configure(name, key, value string) {
 	w.t.Helper()
 	_, err := w.kadm().AlterTopicConfigs(w.t.Context(), []kadm.AlterConfig{{Name: key, Value: &value}}, w.topic(name))
-	must(w.t, err)
+	require.NoError(w.t, err)
 }
 
 func (w *world) deleteRecords(name string) {
 	for _, p := range w.fake.PartitionInfos(w.topic(name)) {
-		must(w.t, w.fake.DeleteRecords(w.topic(name), p.Partition, p.HighWatermark))
+		require.NoError(w.t, w.fake.DeleteRecords(w.topic(name), p.Partition, p.HighWatermark))
 	}
 }
 
@@ -135,7 +136,7 @@ func TestMarksLostInKafka(t *testing.T) {
 		lose   func(w *world, sound int64)
 	}{
 		"emptied": {"has no marks", func(w *world, _ int64) { w.deleteRecords("_marks") }},
-		"deleted": {"has no marks", func(w *world, _ int64) { must(w.t, w.fake.DeleteTopic(w.topic("_marks"))) }},
+		"deleted": {"has no marks", func(w *world, _ int64) { require.NoError(w.t, w.fake.DeleteTopic(w.topic("_marks"))) }},
 		"truncated": {"Kafka has lost marks", func(w *world, sound int64) {
 			w.remake("_marks", func(records []*kgo.Record) []*kgo.Record { return records[:sound] })
 		}},

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/daemon"
 )
@@ -44,10 +46,10 @@ func (w *world) start(subcommand string, args ...string) *process {
 	for _, arg := range args {
 		p.cmd.Args = append(p.cmd.Args, strings.ReplaceAll(arg, "=NAME", "="+p.name))
 	}
-	must(w.t, os.WriteFile(p.file("out"), nil, 0o600))
+	require.NoError(w.t, os.WriteFile(p.file("out"), nil, 0o600))
 	var err error
 	p.Process, err = daemon.Start(p.cmd, daemon.Options{Log: p.file("log"), KillSignal: syscall.SIGKILL})
-	must(w.t, err)
+	require.NoError(w.t, err)
 	w.processes = append(w.processes, p)
 	return p
 }
@@ -78,7 +80,7 @@ func (p *process) file(kind string) string { return filepath.Join(p.w.dir, p.nam
 
 func (p *process) log() string {
 	text, err := os.ReadFile(p.file("log"))
-	must(p.w.t, err)
+	require.NoError(p.w.t, err)
 	return string(text)
 }
 
@@ -92,7 +94,7 @@ func (p *process) awaitLog(text string) {
 // cameUp reports whether it has reached its servers. Until then it may give up.
 func (p *process) cameUp() bool {
 	out, err := os.Stat(p.file("out"))
-	must(p.w.t, err)
+	require.NoError(p.w.t, err)
 	return out.Size() > 0 || slices.ContainsFunc([]string{"opened an epoch", "standing by", "applying"}, p.said)
 }
 

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/testenv/daemon"
 )
 
@@ -32,11 +34,11 @@ type link struct {
 
 func newProxy(t *testing.T, to string) *proxy {
 	port, err := daemon.FreePort()
-	must(t, err)
+	require.NoError(t, err)
 	p := &proxy{addr: daemon.Addr(port)}
 	p.to.Store(&to)
 	listener, err := net.Listen("tcp", p.addr)
-	must(t, err)
+	require.NoError(t, err)
 	var acceptor, pumps sync.WaitGroup
 	acceptor.Go(func() {
 		for {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
@@ -169,7 +170,7 @@ func (s *storm) round(most int) int {
 // commit gives up on a lock that the session of a cut-off snapshot still holds.
 func (s *storm) commit(script string) {
 	conn, err := pgx.Connect(s.t.Context(), s.source.URL+"&lock_timeout=900")
-	must(s.t, err)
+	require.NoError(s.t, err)
 	defer conn.Close(s.t.Context())
 	if err := conn.PgConn().Exec(s.t.Context(), script).Close(); !retry.Transient(err) {
 		s.t.Fatal(err)

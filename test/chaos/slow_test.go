@@ -8,10 +8,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/unbottle/unbottle/internal/pgdial"
 	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -44,11 +45,11 @@ func TestAFrozenApplierIsReplacedAndThenWoken(t *testing.T) {
 	// It freezes in a transaction, with row locks that its successor needs.
 	gate := w.target.Connect(t)
 	_, err := gate.Exec(t.Context(), "BEGIN; SELECT FROM documents WHERE id = 50 FOR UPDATE")
-	must(t, err)
+	require.NoError(t, err)
 	w.source.Query(t, "UPDATE accounts SET tier = 1; UPDATE documents SET body = 'frozen'")
 	w.await("the applier to wait", func() bool { return len(w.target.linksWhere("wait_event_type = 'Lock'")) > 0 })
 	old.freeze()
-	must(t, gate.Close(t.Context()))
+	require.NoError(t, gate.Close(t.Context()))
 	stop := w.load(1)
 	w.takesOver(w.target, standby, old, promisedThaw)
 
@@ -111,10 +112,10 @@ func TestOneHalfOpenConnectionToTheSource(t *testing.T) {
 		w := scenarioWithOwnSource(t)
 		writer := w.source.Connect(t)
 		_, err := writer.Exec(t.Context(), "BEGIN; UPDATE pulse SET beat = 0")
-		must(t, err)
+		require.NoError(t, err)
 		w.produce()
 		w.loseLinks("backend_type = 'walsender' AND wait_event_type = 'Lock'")
-		must(t, writer.Close(t.Context()))
+		require.NoError(t, writer.Close(t.Context()))
 		w.apply()
 		w.tail()
 		w.check()
@@ -157,9 +158,9 @@ func withFailoverSlot(t *testing.T) (w *world, producer *process, standby *pgser
 	w.await("the standby to have the slot", func() bool {
 		w.source.Query(t, "SELECT pg_log_standby_snapshot()")
 		_, err := follower.Exec(t.Context(), "SELECT pg_sync_replication_slots()")
-		must(t, err)
+		require.NoError(t, err)
 		synced, err := follower.Exec(t.Context(), "SELECT"+ourSlot)
-		must(t, err)
+		require.NoError(t, err)
 		return synced.RowsAffected() == 1
 	})
 	return w, producer, standby, link

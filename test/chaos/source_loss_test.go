@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle/internal/pgserver"
 )
 
@@ -91,14 +93,14 @@ func (w *world) restartHistory() {
 // serverDir is a directory that Postgres's own account can reach.
 func serverDir(t *testing.T) string {
 	dir, err := os.MkdirTemp("", "unbottle-postgres-")
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	return dir
 }
 
 func startServer(t *testing.T, options pgserver.Options) *pgserver.Server {
 	server, err := pgserver.Start(t.Context(), options)
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(server.Stop)
 	return server
 }
@@ -110,9 +112,9 @@ func TestASourceRestoredFromAnOlderCopy(t *testing.T) {
 			w := scenarioWithOwnSource(t)
 			producer, _, _ := w.run()
 			older := serverDir(t)
-			must(t, w.source.server.Shutdown())
-			must(t, os.CopyFS(older, os.DirFS(w.source.server.Dir)))
-			must(t, w.source.server.Restart(t.Context()))
+			require.NoError(t, w.source.server.Shutdown())
+			require.NoError(t, os.CopyFS(older, os.DirFS(w.source.server.Dir)))
+			require.NoError(t, w.source.server.Restart(t.Context()))
 			w.source.Query(t, rewriteDocuments("DELETE FROM", 500))
 			w.catchUp()
 
@@ -135,7 +137,7 @@ func (w *world) standbyOf(binDir string, settings map[string]string) (*pgserver.
 	t := w.t
 	link, dir := newProxy(t, *w.source.network[0].to.Load()), serverDir(t)
 	tool, err := pgserver.Tool("pg_basebackup")
-	must(t, err)
+	require.NoError(t, err)
 	if binDir != "" {
 		tool = filepath.Join(binDir, "pg_basebackup")
 	}

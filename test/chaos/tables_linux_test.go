@@ -7,6 +7,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 func TestAThousandTablesStayWithinMemory(t *testing.T) {
@@ -33,11 +35,11 @@ func TestAThousandTablesStayWithinMemory(t *testing.T) {
 	}
 	for _, p := range []*process{producer, applier} {
 		status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.PID()))
-		must(t, err)
+		require.NoError(t, err)
 		var peak int
 		_, rest, _ := strings.Cut(string(status), "VmHWM:")
 		_, err = fmt.Sscan(rest, &peak)
-		must(t, err)
+		require.NoError(t, err)
 		if t.Logf("%s peaked at %d MB", p.name, peak>>10); peak > limit {
 			t.Errorf("that is over %d MB", limit>>10)
 		}

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -24,13 +25,6 @@ import (
 const patience = 2 * time.Minute
 
 func TestMain(m *testing.M) { testenv.Main(m) }
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // world is a pipeline's servers, with a proxy in front of each, and its processes.
 // Only the test's goroutine uses it.
@@ -66,7 +60,7 @@ type database struct {
 
 func newDatabase(t *testing.T, db *testenv.DB, server *pgserver.Server) *database {
 	direct, err := url.Parse(db.URL)
-	must(t, err)
+	require.NoError(t, err)
 	db.Exec(t, schema)
 	d := &database{DB: db, network: network{newProxy(t, direct.Host)}, server: server, role: "postgres"}
 	t.Cleanup(d.hangUp)
@@ -130,7 +124,7 @@ func (d *database) linksWhere(condition string) (links []*link) {
 // newWorld fills the source, and leaves Kafka and the registry to the caller.
 func newWorld(t *testing.T, source, target *database) *world {
 	dir, err := os.MkdirTemp("", "unbottle-chaos-")
-	must(t, err)
+	require.NoError(t, err)
 	w := &world{t: t, namespace: testenv.Namespace(t), source: source, target: target, dir: dir, spillDir: t.TempDir()}
 	w.output.t = t
 	w.recordHistory()
@@ -142,7 +136,7 @@ func newWorld(t *testing.T, source, target *database) *world {
 func (w *world) useKafka(kafka network, registry string) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(kafka.addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MetadataMinAge(10*time.Millisecond))
-	must(w.t, err)
+	require.NoError(w.t, err)
 	w.kafka, w.admin, w.registry = kafka, client, registry
 	w.t.Cleanup(client.Close)
 	w.t.Cleanup(w.stopProcesses)
@@ -195,7 +189,7 @@ func (w *world) run() (producer, applier, consumer *process) {
 func (w *world) beat() int {
 	w.t.Helper()
 	n, err := strconv.Atoi(w.source.Query(w.t, "UPDATE pulse SET beat = beat + 1 RETURNING beat"))
-	must(w.t, err)
+	require.NoError(w.t, err)
 	return n
 }
 

@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -58,7 +58,7 @@ func TestGoldenBytes(t *testing.T) {
 	const exact = "ROW.clock='24:00:00' ROW.day='infinity' ROW.double='9.999999999999999e+22' ROW.instant='-infinity' " +
 		"ROW.ints='[0:1]={7,8}' ROW.local='294276-12-31 23:59:59.999999' ROW.price='NaN' ROW.real='NaN' ROW.texts='{{a},{b}}'"
 
-	checkLines(t, stockReader(t, "files", "../../internal/rowcodec/testdata/v1"), []string{
+	checkLines(t, stockReader(t, "files", "../../internal/format/rowcodec/testdata/v1"), []string{
 		"my_shop.public.every_type (id=1 exact={}) " + stamp("0", "public.every_type") + " op='c' key_change=false " +
 			"after=(id=1 flag=true small=-32768 big=9223372036854775807 real=0.1 double=1.5E-7 " +
 			"price=-999999999999999999999999999999999999.99 free='1.000' text='café' raw=0x00ff " +

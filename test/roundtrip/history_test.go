@@ -12,7 +12,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
 // Postgres's test_decoding plugin on a second slot shares no code with the producer.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/verify"
+	"github.com/unbottle/unbottle/internal/postgres/verify"
 )
 
 func TestPatternsChooseTablesAndCanChange(t *testing.T) {

@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 )
 
 // authority is a folder with ca.pem, and for each name that it has certified a
@@ -28,7 +30,7 @@ func newAuthority(t *testing.T, names ...string) authority {
 	var rootKey *ecdsa.PrivateKey
 	for _, name := range append([]string{"ca"}, names...) {
 		key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-		must(t, err)
+		require.NoError(t, err)
 		template := &x509.Certificate{
 			Subject: pkix.Name{CommonName: name}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
 			NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
@@ -38,16 +40,16 @@ func newAuthority(t *testing.T, names ...string) authority {
 			root, rootKey = template, key
 		}
 		certificate, err := x509.CreateCertificate(rand.Reader, template, root, key.Public(), rootKey)
-		must(t, err)
+		require.NoError(t, err)
 		content := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
 		if template.IsCA {
 			a.roots.AppendCertsFromPEM(content)
 		} else {
 			encoded, err := x509.MarshalPKCS8PrivateKey(key)
-			must(t, err)
+			require.NoError(t, err)
 			content = append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: encoded}), content...)
 		}
-		must(t, os.WriteFile(a.file(name), content, 0o600))
+		require.NoError(t, os.WriteFile(a.file(name), content, 0o600))
 	}
 	return a
 }
@@ -57,7 +59,7 @@ func (a authority) file(name string) string { return filepath.Join(a.dir, name+"
 // config trusts the authority, and presents a name's certificate.
 func (a authority) config(t *testing.T, name string) *tls.Config {
 	pair, err := tls.LoadX509KeyPair(a.file(name), a.file(name))
-	must(t, err)
+	require.NoError(t, err)
 	return &tls.Config{RootCAs: a.roots, Certificates: []tls.Certificate{pair}}
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -18,7 +19,7 @@ import (
 // excerpt returns what lies between two texts on a page of the manual.
 func excerpt(t *testing.T, page, from, to string) string {
 	content, err := os.ReadFile("../../docs/" + page)
-	must(t, err)
+	require.NoError(t, err)
 	_, rest, found := strings.Cut(string(content), from)
 	if !found {
 		t.Fatalf("%s no longer has %q", page, from)
@@ -84,7 +85,7 @@ func (p *shop) addACL(words []string) {
 			acl.Groups(value)
 		case "--operation":
 			operation, err := kmsg.ParseACLOperation(value)
-			must(p.t, err)
+			require.NoError(p.t, err)
 			operations = append(operations, operation)
 		}
 	}
@@ -92,7 +93,7 @@ func (p *shop) addACL(words []string) {
 	for _, result := range created {
 		err = errors.Join(err, result.Err)
 	}
-	must(p.t, err)
+	require.NoError(p.t, err)
 	testenv.Eventually(p.t, command.Patience, "the broker to learn of the ACLs", func() bool {
 		described, err := p.kafka.DescribeACLs(p.t.Context(), acl)
 		return err == nil && !slices.ContainsFunc(described, func(d kadm.DescribeACLsResult) bool { return len(d.Described) == 0 })

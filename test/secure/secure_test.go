@@ -13,6 +13,7 @@ import (
 	"testing"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
 
@@ -119,7 +120,7 @@ func (s *servers) testEnvironment(t *testing.T) {
 	p.allow("always", mayCreate, "with --retention", "for operators")
 	file := func(content string) string {
 		path := filepath.Join(t.TempDir(), "secret")
-		must(t, os.WriteFile(path, []byte(content+"\n"), 0o600))
+		require.NoError(t, os.WriteFile(path, []byte(content+"\n"), 0o600))
 		return path
 	}
 	for name, value := range map[string]string{
@@ -177,7 +178,7 @@ func (s *servers) testLibrary(t *testing.T) {
 	}).Await("msg=streaming")
 	p.source.Exec(t, newOrder)
 	until, err := unbottle.ParseLSN(p.source.LSN(t))
-	must(t, err)
+	require.NoError(t, err)
 
 	consume := func(group string, read func(context.Context, *consumer.Consumer, *slog.Logger) error) *command.Process {
 		return program(t, func(ctx context.Context, log *slog.Logger) error {
@@ -229,7 +230,7 @@ func (s *servers) testTopicsMadeBeforehand(t *testing.T) {
 	create := func(configs map[string]*string, suffixes ...string) {
 		for _, suffix := range suffixes {
 			_, err := p.kafka.CreateTopic(t.Context(), 1, 1, configs, p.name+suffix)
-			must(t, err)
+			require.NoError(t, err)
 		}
 	}
 	flags := " --publication shop" + p.asProducer()

@@ -17,11 +17,12 @@ import (
 	"time"
 
 	"github.com/go-zookeeper/zk"
+	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
-	"github.com/unbottle/unbottle/internal/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/command"
@@ -45,16 +46,9 @@ type servers struct {
 	schemas                  *httptest.Server
 }
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func freePort(t *testing.T) int {
 	port, err := daemon.FreePort()
-	must(t, err)
+	require.NoError(t, err)
 	return port
 }
 
@@ -81,7 +75,7 @@ func startServers(t *testing.T) *servers {
 			t.Cleanup(cluster.Stop)
 		}
 	}
-	must(t, errors.Join(kafkaErr, zooKeeperErr))
+	require.NoError(t, errors.Join(kafkaErr, zooKeeperErr))
 	s.sasl, s.zooKeeper, s.openZooKeeper = kafka.Addrs()[0], daemon.Addr(securePort), zooKeeper.Addrs()[0]
 	for _, address := range []string{s.zooKeeper, s.sasl, s.mutual, s.open} {
 		testenv.Eventually(t, command.Patience, address+" to open", func() bool {
@@ -118,7 +112,7 @@ func (s *servers) kafkaOptions() jvm.Options {
 
 func (s *servers) addSCRAMUsers(t *testing.T) {
 	client, err := kgo.NewClient(kgo.SeedBrokers(s.open), kgo.MetadataMinAge(10*time.Millisecond))
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(client.Close)
 	s.kafka = kadm.NewClient(client)
 	testenv.Eventually(t, command.Patience, "the broker to add the users", func() bool {
@@ -135,14 +129,14 @@ func (s *servers) startPostgres(t *testing.T) {
 	s.postgres = testenv.Postgres(t, nil)
 	admin := &testenv.DB{URL: s.postgres.URL("postgres")}
 	pair, err := os.ReadFile(s.file("server"))
-	must(t, err)
+	require.NoError(t, err)
 	// The server writes the file, since it must own its key.
 	admin.Exec(t, fmt.Sprintf(`COPY (SELECT unnest(string_to_array('%s', E'\n'))) TO PROGRAM 'umask 077; cat > server.pem';
 		ALTER SYSTEM SET ssl_cert_file = 'server.pem'; ALTER SYSTEM SET ssl_key_file = 'server.pem'; ALTER SYSTEM SET ssl = on;
 		CREATE ROLE app`, pair))
 	rules := "host all postgres 127.0.0.1/32 trust\nhostssl all all 127.0.0.1/32 scram-sha-256\n"
-	must(t, os.WriteFile(filepath.Join(s.postgres.Dir, "pg_hba.conf"), []byte(rules), 0o600))
-	must(t, s.postgres.Restart(t.Context()))
+	require.NoError(t, os.WriteFile(filepath.Join(s.postgres.Dir, "pg_hba.conf"), []byte(rules), 0o600))
+	require.NoError(t, s.postgres.Restart(t.Context()))
 }
 
 func (s *servers) startSchemaRegistry(t *testing.T) {
@@ -170,7 +164,7 @@ func (s *servers) stored(t *testing.T, conn *zk.Conn) string {
 	walk = func(path string) {
 		content, _, err := conn.Get(path)
 		children, _, listErr := conn.Children(path)
-		must(t, errors.Join(err, listErr))
+		require.NoError(t, errors.Join(err, listErr))
 		all.WriteString(path + string(content))
 		for _, child := range children {
 			walk(strings.TrimSuffix(path, "/") + "/" + child)
@@ -179,15 +173,15 @@ func (s *servers) stored(t *testing.T, conn *zk.Conn) string {
 	walk("/")
 
 	ends, err := s.kafka.ListEndOffsets(t.Context())
-	must(t, errors.Join(err, ends.Error()))
+	require.NoError(t, errors.Join(err, ends.Error()))
 	client, err := kafkaio.Dial(t.Context(), []string{s.open}, nil)
-	must(t, err)
+	require.NoError(t, err)
 	defer client.Close()
 	for topic := range ends { // each has one partition
 		start, end, err := client.Bounds(t.Context(), kafkaio.Partition{Topic: topic})
-		must(t, err)
+		require.NoError(t, err)
 		for record, err := range client.Scan(t.Context(), topic, start, end) {
-			must(t, err)
+			require.NoError(t, err)
 			fmt.Fprintf(&all, "%s%s%s", record.Key, record.Value, record.Headers)
 		}
 	}
@@ -196,7 +190,7 @@ func (s *servers) stored(t *testing.T, conn *zk.Conn) string {
 
 func (s *servers) anonymousZooKeeper(t *testing.T) *zk.Conn {
 	conn, _, err := zk.Connect([]string{s.openZooKeeper}, 30*time.Second, zk.WithLogger(log.New(io.Discard, "", 0)))
-	must(t, err)
+	require.NoError(t, err)
 	t.Cleanup(conn.Close)
 	return conn
 }

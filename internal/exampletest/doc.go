@@ -1,3 +1,0 @@
-// Package exampletest has only tests. They build the programs in examples/, run
-// them against real servers and check what comes out.
-package exampletest

@@ -1,0 +1,198 @@
+package mirror
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
+	"github.com/unbottle/unbottle/internal/retry"
+)
+
+// table is what the target's catalog says about a table. Names of types,
+// operators and collations are qualified and quoted by the server.
+type table struct {
+	name unbottle.TableName
+
+	Role                        string // the session's
+	HasSchema, CanCreate        bool   // CanCreate is about the table, and its schema if missing
+	Kind                        string // pg_class.relkind, or "" if there is no such table
+	Version                     string // of its definition
+	Granted, Owned, RowSecurity bool
+	Columns                     []column
+	Indexes                     []index // those that can find a row
+	// Constraints counts the unique and exclusion indexes, partitions' included.
+	Constraints int
+	PrimaryKey  *primaryKey
+	// Reacts says whether a trigger or rule fires in this session.
+	Reacts bool
+	// Obstacles would repeat the source's effects, or refuse its order, unless
+	// the session has the replica role.
+	Obstacles []Problem
+}
+
+type column struct {
+	Name          string
+	OID, ArrayOID uint32 // ArrayOID is zero for a type that is itself an array
+	// Type has the modifier and Unbounded lacks it. Base is under all domains.
+	Type, Unbounded, Base string
+	Delimiter             string
+	Generated             bool
+	AlwaysIdentity        bool
+	NotNull, HasDefault   bool
+	Comment               string
+}
+
+type index struct {
+	// Unique is set if the columns identify a row after every statement.
+	Unique  bool
+	Columns []indexColumn
+}
+
+type indexColumn struct {
+	Name      string // "" for an expression
+	Equals    string
+	Collation string
+}
+
+type primaryKey struct {
+	Name, Comment string
+	Columns       []string
+}
+
+// versionOfC changes with the definition of the table c: DDL replaces catalog rows.
+const versionOfC = `pg_catalog.concat_ws(' ', c.oid, c.xmin,
+	ARRAY(SELECT xmin FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0::int2 ORDER BY attnum),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = c.oid ORDER BY indexrelid),
+	ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = c.oid ORDER BY tgname))`
+
+const describeSQL = `
+WITH RECURSIVE n AS (SELECT oid FROM pg_namespace WHERE nspname = $1::text::name),
+c AS (SELECT oid, xmin, relkind, relowner FROM pg_class WHERE relname = $2::text::name AND relnamespace = (SELECT oid FROM n)),
+tree (oid) AS (
+  SELECT oid FROM c
+  UNION ALL
+  SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid WHERE (SELECT relkind FROM c) = 'p'),
+types (attnum, oid, depth) AS (
+  SELECT attnum, atttypid, 0 FROM pg_attribute WHERE attrelid = (SELECT oid FROM c) AND attnum > 0 AND NOT attisdropped
+  UNION ALL
+  SELECT attnum, typbasetype, depth + 1 FROM types JOIN pg_type USING (oid) WHERE typtype = 'd'),
+bases AS (SELECT DISTINCT ON (attnum) attnum, oid FROM types ORDER BY attnum, depth DESC),
+replica (is_set) AS (SELECT current_setting('session_replication_role') = 'replica'),
+reactions (kind, name, owner, enabled, internal) AS (
+  SELECT 'TRIGGER', tgname, tgrelid, tgenabled, tgisinternal AND tgconstraint <> 0 FROM pg_trigger WHERE tgrelid = ANY (ARRAY(SELECT oid FROM tree))
+  UNION ALL
+  SELECT 'RULE', rulename, ev_class, ev_enabled, false FROM pg_rewrite WHERE ev_class = (SELECT oid FROM c))
+SELECT json_build_object(
+  'Role', current_user,
+  'HasSchema', n.oid IS NOT NULL,
+  'CanCreate', COALESCE(has_schema_privilege(n.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE')),
+  'Kind', c.relkind,
+  'Version', ` + versionOfC + `,
+  'Granted', has_schema_privilege(n.oid, 'USAGE') AND
+    (SELECT bool_and(has_table_privilege(c.oid, p)) FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p),
+  'Owned', pg_has_role(c.relowner, 'USAGE'),
+  'RowSecurity', row_security_active(c.oid),
+  'Columns', (SELECT json_agg(json_build_object(
+      'Name', attname, 'OID', t.oid::int8, 'ArrayOID', typarray::int8, 'Delimiter', typdelim,
+      'Type', format_type(t.oid, atttypmod), 'Unbounded', format_type(t.oid, -1), 'Base', format_type(bases.oid, -1),
+      'Generated', attgenerated <> '', 'AlwaysIdentity', attidentity = 'a', 'NotNull', attnotnull,
+      'HasDefault', atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
+      'Comment', col_description(c.oid, attnum)) ORDER BY attnum)
+    FROM pg_attribute JOIN bases USING (attnum) JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid),
+  'Indexes', (SELECT json_agg(json_build_object(
+      'Unique', indisunique AND indimmediate,
+      'Columns', (SELECT json_agg(json_build_object(
+          'Name', (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = indkey[k]),
+          'Collation', NULLIF(indcollation[k], 0)::regcollation::text,
+          'Equals', (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname)
+            FROM pg_opclass class
+            JOIN pg_amop ON amopfamily = opcfamily AND amoplefttype = opcintype AND amoprighttype = opcintype
+            JOIN pg_operator operator ON operator.oid = amopopr
+            WHERE class.oid = indclass[k] AND amopstrategy = CASE amname WHEN 'btree' THEN 3 ELSE 1 END)) ORDER BY k)
+        FROM generate_series(0, indnkeyatts - 1) k)) ORDER BY indexrelid)
+    FROM pg_index JOIN pg_class i ON i.oid = indexrelid JOIN pg_am ON pg_am.oid = i.relam
+    WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL AND amname IN ('btree', 'hash')),
+  'Constraints', (SELECT count(*) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+    WHERE indrelid = ANY (ARRAY(SELECT oid FROM tree)) AND (indisunique OR indisexclusion) AND (indrelid = c.oid OR NOT relispartition)),
+  'PrimaryKey', (SELECT json_build_object('Name', conname, 'Comment', obj_description(oid, 'pg_constraint'),
+      'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (conkey)))
+    FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
+  'Reacts', EXISTS (SELECT FROM reactions WHERE CASE WHEN is_set THEN enabled IN ('A', 'R') ELSE enabled IN ('A', 'O') AND NOT internal END),
+  'Obstacles', (SELECT json_agg(json_build_object('Text', text, 'Fix', fix) ORDER BY text) FROM (
+      SELECT format('%s %I on %s would fire again', lower(kind), name, owner::regclass),
+        format('ALTER TABLE %s DISABLE %s %I;', owner::regclass, kind, name)
+      FROM reactions WHERE enabled = 'O' AND NOT internal
+      UNION ALL
+      SELECT format('foreign key %I on %s is not DEFERRABLE with NO ACTION', conname, conrelid::regclass),
+        CASE WHEN confupdtype = 'a' AND confdeltype = 'a'
+          THEN format('ALTER TABLE %s ALTER CONSTRAINT %I DEFERRABLE;', conrelid::regclass, conname)
+          ELSE format('ALTER TABLE %s DROP CONSTRAINT %I;', conrelid::regclass, conname) END
+      FROM pg_constraint
+      WHERE contype = 'f' AND conparentid = 0 AND NOT (condeferrable AND confupdtype = 'a' AND confdeltype = 'a')
+        AND (conrelid IN (SELECT oid FROM tree) OR confrelid IN (SELECT oid FROM tree))
+    ) obstacle (text, fix) WHERE NOT is_set))
+FROM replica LEFT JOIN n ON true LEFT JOIN c ON true`
+
+// describe reads a table's definition, which may be that there is none.
+func describe(ctx context.Context, conn *pgx.Conn, name unbottle.TableName) (*table, error) {
+	if name.Schema == sinkstate.Schema || name.Schema == "information_schema" || strings.HasPrefix(name.Schema, "pg_") {
+		return nil, retry.Permanentf("the stream has the table %s, in a schema that a mirror never writes to: leave it out of the subscription", name)
+	}
+	var described []byte
+	err := inCatalog(ctx, conn, &described, describeSQL, name.Schema, name.Name)
+	t := &table{name: name}
+	if err == nil {
+		err = json.Unmarshal(described, t)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the target's definition of %s: %w", name, err)
+	}
+	return t, nil
+}
+
+// inCatalog scans one value under the search path that the source prints with.
+func inCatalog[T any](ctx context.Context, conn *pgx.Conn, result *T, sql string, args ...any) error {
+	var batch pgx.Batch
+	batch.Queue("SET search_path = pg_catalog")
+	batch.Queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(result) })
+	batch.Queue("RESET search_path")
+	return conn.SendBatch(ctx, &batch).Close()
+}
+
+// unchanged is the condition that the table is still as described. A prepared
+// statement would otherwise go on parsing values as a column's former type. It
+// comes after the first write, whose lock keeps DDL out from then on.
+func (t *table) unchanged() sinkstate.Condition {
+	return sinkstate.Condition{
+		SQL:   "SELECT FROM pg_catalog.pg_class c WHERE c.oid = pg_catalog.to_regclass($1)::oid AND " + versionOfC + " = $2",
+		Args:  [][]byte{[]byte(t.quoted()), []byte(t.Version)},
+		Unmet: ErrAgain,
+	}
+}
+
+func (t *table) exists() bool { return t.Kind != "" }
+
+func (t *table) quoted() string { return pgdial.Quote(t.name.Schema, t.name.Name) }
+
+// only names the table's own rows: a partitioned table's are its partitions',
+// but an inheritance child is another table.
+func (t *table) only() string {
+	if t.Kind == "p" {
+		return t.quoted()
+	}
+	return "ONLY " + t.quoted()
+}
+
+func (t *table) column(name string) *column {
+	if i := slices.IndexFunc(t.Columns, func(c column) bool { return c.Name == name }); i >= 0 {
+		return &t.Columns[i]
+	}
+	return nil
+}

@@ -1,0 +1,214 @@
+package mirror
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/unbottle/unbottle"
+	ct "github.com/unbottle/unbottle/consumer/consumertest"
+	"github.com/unbottle/unbottle/internal/testenv"
+)
+
+// model is a source table with a key, a unique tag and a large value.
+type model struct {
+	name    string
+	shapes  []*unbottle.Table
+	rows    map[int]row
+	holders map[int]int // the row that each tag was last offered to
+}
+
+func newModel(name string, keyed bool) *model {
+	m := &model{name: name, rows: map[int]row{}, holders: map[int]int{}, shapes: []*unbottle.Table{ct.Table(name, "id int", "tag int", "body")}}
+	if keyed {
+		full := ct.Table(name, "id int key", "tag int", "body")
+		full.FullIdentity = true
+		m.shapes = []*unbottle.Table{ct.Table(name, "id int key", "tag int", "body"), full}
+	}
+	return m
+}
+
+func (m *model) change(dice *rand.Rand) ct.Change {
+	const keys = 300
+	if dice.IntN(400) == 0 {
+		slices.Reverse(m.shapes)
+	}
+	table, id, spare := m.shapes[0], dice.IntN(keys), dice.IntN(keys)
+	tag := dice.IntN(2 * keys)
+	for m.rows[m.holders[tag]]["tag"] == tag {
+		tag++
+	}
+	defer func() { m.holders[tag] = id }()
+	body := []any{nil, "", fmt.Sprint("b", dice.Int())}[dice.IntN(3)]
+	old, luck := m.rows[id], dice.IntN(1500)
+	switch {
+	case luck == 0:
+		clear(m.rows)
+		return ct.Truncate(table)
+	case old == nil:
+		m.rows[id] = row{"id": id, "tag": tag, "body": body}
+		return ct.Insert(table, m.rows[id])
+	case luck < 500:
+		delete(m.rows, id)
+		return ct.Delete(table, old)
+	}
+	set := row{"id": id, "tag": old["tag"]}
+	if luck < 510 && m.rows[spare] == nil {
+		delete(m.rows, id)
+		id, set["id"] = spare, spare
+	}
+	if dice.IntN(2) == 0 {
+		set["tag"] = tag
+	}
+	if dice.IntN(2) == 0 {
+		set["body"] = body
+	}
+	m.rows[id] = maps.Clone(old)
+	maps.Copy(m.rows[id], set)
+	return ct.Update(table, old, set)
+}
+
+func (m *model) String() string {
+	var lines []string
+	for _, id := range slices.Sorted(maps.Keys(m.rows)) {
+		lines = append(lines, fmt.Sprintf("%d|%d|%v", id, m.rows[id]["tag"], m.rows[id]["body"]))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestBothLanesEndInTheSourcesRows(t *testing.T) {
+	const schema = `
+		CREATE TABLE plain (id int PRIMARY KEY, tag int, body text);
+		CREATE TABLE tagged (id int PRIMARY KEY, tag int UNIQUE, body text);
+		CREATE TABLE excluding (id int PRIMARY KEY, tag int, body text, EXCLUDE (tag WITH =));
+		CREATE TABLE rekeyed (body text, tag bigint PRIMARY KEY, id bigint, extra serial);
+		CREATE TABLE numbered (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, tag int GENERATED ALWAYS AS IDENTITY, body text);
+		CREATE TABLE split (id int PRIMARY KEY, tag int, body text) PARTITION BY HASH (id);
+		CREATE TABLE split_0 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+		CREATE TABLE split_1 PARTITION OF split FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+		CREATE TABLE leaves (id int PRIMARY KEY, tag int, body text) PARTITION BY LIST (id);
+		CREATE TABLE leaf PARTITION OF leaves (UNIQUE (tag)) DEFAULT;
+		CREATE TABLE keyless (id int, tag int, body text) PARTITION BY HASH (tag);
+		CREATE TABLE keyless_0 PARTITION OF keyless FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+		CREATE TABLE keyless_1 PARTITION OF keyless FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+		CREATE INDEX ON keyless (body)`
+	for seed := range uint64(2) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			models := []*model{newModel("keyless", false)}
+			for _, name := range []string{"plain", "tagged", "excluding", "rekeyed", "numbered", "split", "leaves"} {
+				models = append(models, newModel(name, true))
+			}
+			dice, source := rand.New(rand.NewPCG(seed, 0)), new(ct.Source)
+			dbs := map[string]*testenv.DB{}
+			for lane := range lanes {
+				dbs[lane] = testenv.Database(t)
+				dbs[lane].Exec(t, schema)
+			}
+			for range 3 { // later rounds fold over rows that are already there
+				for range 10 {
+					changes := make([]ct.Change, dice.IntN(500))
+					for i := range changes {
+						changes[i] = models[dice.IntN(len(models))].change(dice)
+					}
+					source.Commit(changes...)
+				}
+				for lane, ordered := range lanes {
+					require.NoError(t, applyOnce(t, dbs[lane], source, ordered))
+					for _, m := range models {
+						expect(t, dbs[lane], "SELECT id, tag, coalesce(body, '<nil>') AS "+lane+" FROM "+m.name+" ORDER BY id", m.String())
+					}
+				}
+			}
+		})
+	}
+}
+
+func TestBothLanesNoticeDrift(t *testing.T) {
+	table := ct.Table("t", "id int key", "v")
+	insert := func(i int) ct.Change { return ct.Insert(table, row{"id": i}) }
+	update := func(i int) ct.Change { return ct.Update(table, nil, row{"id": i, "v": "new"}) }
+	remove := func(i int) ct.Change { return ct.Delete(table, row{"id": i}) }
+	const allBut7, only7 = "SELECT i FROM generate_series(0, 99) i WHERE i <> 7", "SELECT 7"
+	db := testenv.Database(t)
+	for name, c := range map[string]struct {
+		rows    string
+		changes []ct.Change
+	}{
+		"update":             {allBut7, times(update)},
+		"delete":             {allBut7, times(remove)},
+		"update then delete": {allBut7, slices.Concat(times(update), times(remove))},
+		"delete then insert": {allBut7, slices.Concat(times(remove), times(insert))},
+		"insert":             {only7, times(insert)},
+		"insert then delete": {only7, slices.Concat(times(insert), times(remove))},
+		"insert twice":       {"SELECT 100", append(times(insert), insert(7), remove(7))},
+		"update a ghost":     {"SELECT 100", append(times(insert), remove(7), update(7))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			db.Exec(t, "DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t "+c.rows)
+			before := db.Query(t, "TABLE t")
+			var source ct.Source
+			txn := source.Commit(c.changes...)
+			if err := applyOnce(t, db, &source, false); !errors.Is(err, ErrAgain) {
+				t.Errorf("the folded lane returned %v", err)
+			}
+			err := applyOnce(t, db, &source, true)
+			if drift, ok := errors.AsType[*Drift](err); !ok || drift.Key != `(id="7")` || drift.LSN != txn.LSN {
+				t.Errorf("the ordered lane returned %v, %+v", err, drift)
+			}
+			expect(t, db, "TABLE t", before)
+		})
+	}
+}
+
+func TestABacklogFoldsToAFewSteps(t *testing.T) {
+	db := testenv.Database(t)
+	db.Exec(t, "CREATE TABLE t (id int PRIMARY KEY, v int)")
+	source := ct.Table("t", "id int key", "v int")
+	target, err := describe(t.Context(), db.Connect(t), source.TableName)
+	require.NoError(t, err)
+	s, changes := newShape(source, target), make([]ct.Change, 1000)
+	for i := range changes {
+		changes[i] = ct.Update(source, nil, row{"id": i % 100, "v": i})
+	}
+	var ops []op
+	for change, err := range new(ct.Source).Commit(changes...).Changes() {
+		require.NoError(t, err)
+		ops = append(ops, op{shape: s, change: &change})
+	}
+	if steps := plan(ops, false); len(steps) != 1 || steps[0].want != 100 {
+		t.Errorf("got %d steps, the first for %d rows", len(steps), steps[0].want)
+	}
+}
+
+// BenchmarkBacklog applies 50,000 transactions like pgbench's.
+func BenchmarkBacklog(b *testing.B) {
+	const transactions = 50_000
+	accounts, tellers := ct.Table("accounts", "id int key", "balance int", "filler character(84)"), ct.Table("tellers", "id int key", "balance int")
+	branches, history := ct.Table("branches", "id int key", "balance int"), ct.Table("history", "account int", "delta int", "at timestamp")
+	dice, source := rand.New(rand.NewPCG(1, 1)), new(ct.Source)
+	for i := range transactions {
+		source.Commit(
+			ct.Update(accounts, nil, row{"id": dice.IntN(1e6), "balance": i, "filler": strings.Repeat(" ", 84)}),
+			ct.Update(tellers, nil, row{"id": dice.IntN(100), "balance": i}),
+			ct.Update(branches, nil, row{"id": dice.IntN(10), "balance": i}),
+			ct.Insert(history, row{"account": i, "delta": i, "at": "2020-01-01 00:00:00"}))
+	}
+	db := testenv.DatabaseOn(b, testenv.Postgres(b, map[string]string{"shared_buffers": "1GB"}))
+	db.Exec(b, `CREATE TABLE accounts AS SELECT generate_series(0, 999999) id, 0 balance, ''::char(84) filler;
+		CREATE TABLE tellers AS SELECT generate_series(0, 99) id, 0 balance;
+		CREATE TABLE branches AS SELECT generate_series(0, 9) id, 0 balance;
+		ALTER TABLE accounts ADD PRIMARY KEY (id); ALTER TABLE tellers ADD PRIMARY KEY (id); ALTER TABLE branches ADD PRIMARY KEY (id);
+		CREATE TABLE history (account int, delta int, at timestamp)`)
+	b.ReportAllocs()
+	for b.Loop() {
+		db.Exec(b, "DROP SCHEMA IF EXISTS unbottle CASCADE")
+		require.NoError(b, applyOnce(b, db, source, false))
+	}
+	b.ReportMetric(float64(b.N*transactions)/b.Elapsed().Seconds(), "txn/s")
+}

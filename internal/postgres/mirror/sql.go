@@ -1,0 +1,276 @@
+package mirror
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+)
+
+// verb is what a statement does to a row.
+type verb byte
+
+const (
+	insertRow verb = iota
+	updateRow
+	deleteRow
+	findRow
+	deleteAll
+)
+
+var verbs = [...]verb{unbottle.Insert: insertRow, unbottle.Update: updateRow, unbottle.Delete: deleteRow, unbottle.Truncate: deleteAll}
+
+// A pattern is all that a statement's text depends on: a verb, whether it takes
+// one row or arrays of them, and these flags for each column.
+type pattern []byte
+
+const (
+	assigned = 1 << iota
+	wasNull
+)
+
+func (p pattern) verb() verb               { return verb(p[0]) }
+func (p pattern) bulk() bool               { return p[1] != 0 }
+func (p pattern) has(place, flag int) bool { return int(p[2+place])&flag != 0 }
+
+// patternOf appends a change's pattern to buffer.
+func (s *shape) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.Change) pattern {
+	p := append(append(buffer, byte(v), 0), make([]byte, len(s.columns))...)
+	if bulk {
+		p[1] = 1
+	}
+	if v == insertRow || v == deleteAll {
+		return p
+	}
+	before, after := change.Before.Values(), change.After.Values()
+	for _, e := range s.lookup {
+		if before[e.place].Kind == unbottle.Null {
+			p[2+e.place] |= wasNull
+		}
+	}
+	if v == updateRow {
+		for _, place := range s.written {
+			// Folding never changes a key, and assigning an identity column is costly.
+			spared := s.columns[place].AlwaysIdentity || bulk && s.source.Columns[place].Key
+			if after[place].Kind != unbottle.Absent && (!spared || after[place] != before[place]) {
+				p[2+place] |= assigned
+			}
+		}
+	}
+	return p
+}
+
+// statement is SQL whose parameters are values of a change. Each parameter has
+// its column's type, so it is parsed by that type's input function, and fitted
+// to the column by an assignment, which refuses what a cast would cut short.
+type statement struct {
+	sql   string
+	types []uint32
+	args  []argument
+	// counted is the statement as a query that has a row for each one affected,
+	// or "" if it cannot be a subquery.
+	counted string
+	key     string // tells prepared statements apart
+}
+
+type argument struct {
+	place  int
+	before bool
+}
+
+func (a argument) of(change *unbottle.Change) unbottle.Value {
+	if a.before {
+		return change.Before.Values()[a.place]
+	}
+	return change.After.Values()[a.place]
+}
+
+const patternsPerShape = 64
+
+func (s *shape) statement(p pattern) *statement {
+	if known := s.statements[string(p)]; known != nil {
+		return known
+	}
+	if len(s.statements) == patternsPerShape {
+		clear(s.statements)
+	}
+	b := builder{shape: s, pattern: p, values: map[argument]string{}}
+	b.build()
+	built := b.statement
+	built.key = fmt.Sprint(built.sql, built.types)
+	s.statements[string(p)] = &built
+	return &built
+}
+
+// builder writes one statement. The target's table is t, and in bulk the rows
+// given are v.
+type builder struct {
+	statement
+	*shape
+	pattern pattern
+	values  map[argument]string
+}
+
+func (b *builder) build() {
+	switch b.pattern.verb() {
+	case insertRow:
+		b.write(b.insert())
+	case updateRow:
+		b.update()
+	case deleteRow:
+		match := b.match()
+		b.write("DELETE FROM " + b.target.only() + " t" + b.rows(" USING ") + " WHERE " + match)
+	case findRow:
+		b.find()
+	case deleteAll:
+		// TRUNCATE would show a reader with an earlier snapshot an empty table.
+		b.sql = "DELETE FROM " + b.target.only()
+	}
+}
+
+func (b *builder) write(sql string) { b.sql, b.counted = sql, sql+" RETURNING 1" }
+
+func (b *builder) find() {
+	match := b.match()
+	b.sql = "SELECT FROM " + b.target.only() + " t" + b.rows(", ") + " WHERE " + match
+	b.counted = b.sql
+}
+
+func (b *builder) insert() string {
+	if len(b.written) == 0 {
+		return "INSERT INTO " + b.target.quoted() + " DEFAULT VALUES"
+	}
+	return "INSERT INTO " + b.target.quoted() + " (" + list(b.written, b.quoted) + ") OVERRIDING SYSTEM VALUE VALUES (" + list(b.written, b.after) + ")"
+}
+
+func (b *builder) update() {
+	var plain, identities []int
+	for _, place := range b.written {
+		switch {
+		case !b.pattern.has(place, assigned):
+		case b.columns[place].AlwaysIdentity:
+			identities = append(identities, place)
+		default:
+			plain = append(plain, place)
+		}
+	}
+	if len(plain)+len(identities) == 0 {
+		b.find()
+		return
+	}
+	match := b.match()
+	assignments := list(plain, func(place int) string { return b.quoted(place) + " = " + b.after(place) })
+	if len(identities) == 0 {
+		b.write("UPDATE " + b.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match)
+		return
+	}
+
+	// No UPDATE may set a GENERATED ALWAYS identity, so a row in which one differs
+	// is deleted and inserted, with the values that the change does not carry.
+	same := "(" + list(identities, b.stored) + ") = (" + list(identities, b.after) + ")"
+	var names, values []string
+	for _, c := range b.target.Columns {
+		if place := b.source.ColumnIndex(c.Name); place >= 0 && b.pattern.has(place, assigned) {
+			names, values = append(names, b.quoted(place)), append(values, b.after(place))
+		} else if !c.Generated {
+			names, values = append(names, pgdial.Quote(c.Name)), append(values, "t."+pgdial.Quote(c.Name))
+		}
+	}
+	kept := "SELECT FROM " + b.target.only() + " t" + b.rows(", ") + " WHERE " + match + " AND " + same
+	if len(plain) > 0 {
+		kept = "UPDATE " + b.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match + " AND " + same + " RETURNING 1"
+	}
+	b.sql = "WITH kept AS (" + kept + "), removed AS (DELETE FROM " + b.target.only() + " t" + b.rows(" USING ") +
+		" WHERE " + match + " AND NOT " + same + " RETURNING " + strings.Join(values, ", ") +
+		"), renumbered AS (INSERT INTO " + b.target.quoted() + " (" + strings.Join(names, ", ") +
+		") OVERRIDING SYSTEM VALUE SELECT * FROM removed RETURNING 1) SELECT FROM kept UNION ALL SELECT FROM renumbered"
+}
+
+// match is the condition that t is the change's old row.
+func (b *builder) match() string {
+	var conditions []string
+	for _, e := range b.lookup {
+		conditions = append(conditions, b.equal(e))
+	}
+	// Equal is not always the same (1.0 and 1.00), and json has no equality at all.
+	// Both sides are printed here, since regclass and its kin follow the search path.
+	printed := b.unindexed()
+	if b.keyless || !b.unique {
+		printed = b.identity
+	}
+	if len(printed) > 0 {
+		given := list(printed, func(place int) string { return b.before(place) + "::" + b.columns[place].Type })
+		conditions = append(conditions, "ROW("+list(printed, b.stored)+")::text = (SELECT ROW("+given+")::text)")
+	}
+	if len(conditions) == 0 {
+		conditions = []string{"true"}
+	}
+	match := strings.Join(conditions, " AND ")
+	if b.keyless { // any one of identical rows
+		return "(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM " + b.target.only() + " t WHERE " + match + " LIMIT 1)"
+	}
+	return match
+}
+
+func (b *builder) equal(e equality) string {
+	if b.pattern.has(e.place, wasNull) {
+		return b.stored(e.place) + " IS NULL"
+	}
+	stored, given := b.stored(e.place), b.before(e.place)
+	if c := b.columns[e.place]; c.Base != c.Unbounded { // an enum's operators do not take a domain
+		stored, given = stored+"::"+c.Base, given+"::"+c.Base
+	}
+	if e.collation != "" {
+		given += " COLLATE " + e.collation
+	}
+	return stored + " " + e.operator + " " + given
+}
+
+func (b *builder) stored(place int) string { return "t." + b.quoted(place) }
+func (b *builder) before(place int) string { return b.value(argument{place, true}) }
+func (b *builder) after(place int) string  { return b.value(argument{place, false}) }
+
+func (b *builder) value(arg argument) string {
+	if known, ok := b.values[arg]; ok {
+		return known
+	}
+	b.args = append(b.args, arg)
+	c, n := b.columns[arg.place], len(b.args)
+	switch {
+	case !b.pattern.bulk():
+		b.types, b.values[arg] = append(b.types, c.OID), fmt.Sprintf("$%d", n)
+	case c.ArrayOID != 0:
+		b.types, b.values[arg] = append(b.types, c.ArrayOID), fmt.Sprintf("v.c%d", n)
+	default: // there are no arrays of arrays, and this cast is the input function
+		b.types, b.values[arg] = append(b.types, pgtype.TextArrayOID), fmt.Sprintf("v.c%d::%s", n, c.Unbounded)
+	}
+	return b.values[arg]
+}
+
+// rows is the relation v, of all the values named so far. In FROM, unnest would
+// take composite values apart.
+func (b *builder) rows(keyword string) string {
+	if !b.pattern.bulk() {
+		return ""
+	}
+	columns := make([]string, len(b.args))
+	for i := range columns {
+		columns[i] = fmt.Sprintf("pg_catalog.unnest($%d) AS c%[1]d", i+1)
+	}
+	return keyword + "(SELECT " + strings.Join(columns, ", ") + ") v"
+}
+
+func (s *shape) copySQL() string {
+	return "COPY " + s.target.quoted() + " (" + list(s.written, s.quoted) + ") FROM STDIN"
+}
+
+func list[T any](items []T, print func(T) string) string {
+	printed := make([]string, len(items))
+	for i, item := range items {
+		printed[i] = print(item)
+	}
+	return strings.Join(printed, ", ")
+}

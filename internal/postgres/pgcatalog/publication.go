@@ -1,0 +1,155 @@
+package pgcatalog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+)
+
+// Publication is what a publication sends.
+type Publication struct {
+	Name      string
+	AllTables bool
+	// ViaRoot is set if partitions' changes are sent under an ancestor's name,
+	// which hides the truncation of a single partition.
+	ViaRoot bool
+
+	oid           uint32
+	alteredBy     string // the transaction that last set its options
+	allOperations bool
+	generated     bool // stored generated columns are sent
+	tables        map[uint32]publishedTable
+	schemas       map[uint32]uint32 // the entry's OID by the schema's
+}
+
+type publishedTable struct {
+	entry   uint32
+	columns []int16
+	filter  string
+}
+
+// membership is how a publication sends a leaf.
+type membership struct {
+	sender  *relation // whose name and replica identity the changes carry
+	entries string    // the catalog rows that make it a member
+	columns []string  // nil for all
+	filter  string
+}
+
+func (c *Catalog) readPublication(ctx context.Context, conn *pgx.Conn, name string) error {
+	p := &Publication{Name: name, tables: map[uint32]publishedTable{}, schemas: map[uint32]uint32{}}
+	err := conn.QueryRow(ctx, `
+		SELECT oid, xmin::text, puballtables, pubviaroot, pubinsert AND pubupdate AND pubdelete AND pubtruncate,
+		       coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false)
+		FROM pg_publication p WHERE pubname = $1`, name).Scan(
+		&p.oid, &p.alteredBy, &p.AllTables, &p.ViaRoot, &p.allOperations, &p.generated)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	c.Publication = p
+
+	query := `
+		SELECT prrelid, false, oid, (prattrs::int2[])[0:], coalesce(pg_get_expr(prqual, prrelid), '')
+		FROM pg_publication_rel WHERE prpubid = $1
+		UNION ALL SELECT pnnspid, true, oid, NULL, '' FROM pg_publication_namespace WHERE pnpubid = $1`
+	if c.major < 15 {
+		query = `SELECT prrelid, false, oid, NULL::int2[], '' FROM pg_publication_rel WHERE prpubid = $1`
+	}
+	var member uint32
+	var isSchema bool
+	var t publishedTable
+	rows, _ := conn.Query(ctx, query, p.oid)
+	_, err = pgx.ForEachRow(rows, []any{&member, &isSchema, &t.entry, &t.columns, &t.filter}, func() error {
+		if isSchema {
+			p.schemas[member] = t.entry
+		} else {
+			p.tables[member] = t
+		}
+		return nil
+	})
+	return err
+}
+
+// membershipOf follows pgoutput's rules for the last relation of a path that
+// runs from a table's root down to it.
+func (p *Publication) membershipOf(path []*relation) (m membership, published bool) {
+	m.sender, m.entries = path[len(path)-1], p.alteredBy
+	for _, r := range path {
+		table, schema := p.tables[r.oid].entry, p.schemas[r.schemaOID]
+		m.entries += fmt.Sprintf(" %d %d %s", table, schema, r.attachedBy)
+		if !published && (p.AllTables || table != 0 || schema != 0) {
+			published = true
+			if p.ViaRoot {
+				m.sender = r
+			}
+		}
+	}
+	entry := p.tables[m.sender.oid]
+	if entry.columns != nil {
+		m.columns = m.sender.columnNames(entry.columns)
+	}
+	if p.schemas[m.sender.schemaOID] == 0 {
+		m.filter = entry.filter
+	}
+	return m, published
+}
+
+// Check refuses a publication that leaves out some kind of change.
+func (p *Publication) Check() error {
+	if p.allOperations {
+		return nil
+	}
+	return fmt.Errorf("publication %q leaves out some kinds of change, so no copy could stay equal: run "+
+		"ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", p.Name, pgdial.Quote(p.Name))
+}
+
+// createPublication returns the statement that makes unbottle's own publication,
+// of all tables or of those listed.
+func (c *Catalog) createPublication(name string, allTables bool, tables []*Table) string {
+	statement := "CREATE PUBLICATION " + pgdial.Quote(name)
+	if allTables {
+		statement += " FOR ALL TABLES"
+	} else if len(tables) > 0 {
+		list := make([]string, len(tables))
+		for i, t := range tables {
+			list[i] = "ONLY " + quote(t.Name)
+		}
+		statement += " FOR TABLE " + strings.Join(list, ", ")
+	}
+	if c.major >= 18 {
+		// Or updates fail on tables whose replica identity has such a column.
+		statement += " WITH (publish_generated_columns = stored)"
+	}
+	return statement
+}
+
+// alterPublication returns the statements that make unbottle's own publication
+// list these tables and none outside the selection.
+func (c *Catalog) alterPublication(s Selection, tables []*Table) (statements []string) {
+	p := c.Publication
+	if p.AllTables {
+		return nil
+	}
+	alter := "ALTER PUBLICATION " + pgdial.Quote(p.Name)
+	for _, t := range tables {
+		if p.tables[t.OID].entry == 0 {
+			statements = append(statements, alter+" ADD TABLE ONLY "+quote(t.Name))
+		}
+	}
+	for oid := range p.tables {
+		if r := c.relations[oid]; r != nil && r.parentOID == 0 && !s.Matches(r.name) {
+			statements = append(statements, alter+" DROP TABLE ONLY "+quote(r.name))
+		}
+	}
+	slices.Sort(statements)
+	return statements
+}
