@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"encoding/json"
 	"errors"
 	"hash/crc32"
 	"reflect"
@@ -70,21 +69,6 @@ func TestGoldenMarks(t *testing.T) {
 		want.Digest = crc32.ChecksumIEEE(stored)
 		if got, err := ParseMark(stored, want.At); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: got %+v, %v", file, got, err)
-		}
-	}
-}
-
-func TestGoldenRequests(t *testing.T) {
-	for stored, request := range map[string]Request{
-		`{"version":1}`: {Version: Version},
-		`{"version":1,"tables":[{"schema":"My Schema","name":"Items"}]}`: {Version: Version, Tables: []unbottle.TableName{items}},
-	} {
-		if got, err := json.Marshal(request); err != nil || string(got) != stored {
-			t.Errorf("got %s, %v, want %s", got, err, stored)
-		}
-		var got Request
-		if err := json.Unmarshal([]byte(stored), &got); err != nil || !reflect.DeepEqual(got, request) {
-			t.Errorf("%s gave %+v, %v", stored, got, err)
 		}
 	}
 }

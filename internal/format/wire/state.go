@@ -88,12 +88,3 @@ type StoredColumn struct {
 	Name string `json:"name"`
 	Type uint32 `json:"type"`
 }
-
-// Request asks the producer for a snapshot. It is served by the first snapshot
-// mark whose State.NextRequest is past it.
-type Request struct {
-	Version int `json:"version"`
-	// Tables are copied to replace what consumers have. If there are none, all
-	// tables are restated for new consumers.
-	Tables []unbottle.TableName `json:"tables,omitempty"`
-}

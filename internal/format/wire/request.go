@@ -1,0 +1,32 @@
+package wire
+
+import (
+	"encoding/json"
+	"fmt"
+
+	"github.com/unbottle/unbottle"
+)
+
+// Request asks the producer for a snapshot. It is served by the first snapshot
+// mark whose State.NextRequest is past it.
+type Request struct {
+	Version int `json:"version"`
+	// Tables are copied to replace what consumers have. If there are none, all
+	// tables are restated for new consumers.
+	Tables []unbottle.TableName `json:"tables,omitempty"`
+}
+
+// ParseRequest reads a record of _requests. It returns nil for a stranger's
+// record, and ErrNewerFormat for a request that only a later release can serve.
+func ParseRequest(value []byte) (*Request, error) {
+	var request Request
+	// A field of the wrong type is an error, but the version is still read.
+	err := json.Unmarshal(value, &request)
+	switch {
+	case request.Version > Version:
+		return nil, fmt.Errorf("a request of version %d is %w", request.Version, ErrNewerFormat)
+	case err != nil, request.Version < 1:
+		return nil, nil
+	}
+	return &request, nil
+}
