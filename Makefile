@@ -15,6 +15,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 demo: ## Run the whole round trip on throwaway servers (needs no Java)
+	@$(SERVERS) postgres
 	go run ./cmd/unbottle demo
 
 build: ## Build bin/unbottle

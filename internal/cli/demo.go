@@ -22,8 +22,8 @@ func (a *app) demoCommand() *cobra.Command {
 consumer per topic, and by unbottle. One query reads both copies throughout, and
 counts how often each is in a state that the shop never had.
 
-It installs Postgres if there is none, saying so first. It removes its servers,
-topics and registry entry when it ends, also on Ctrl-C.`,
+If Postgres is not installed, it prints the line that installs it. It removes its
+servers, topics and registry entry when it ends, also on Ctrl-C.`,
 		Example: `  unbottle demo
   unbottle demo --brokers 127.0.0.1:9092 --registry zk://127.0.0.1:2181`,
 		PreRun: func(command *cobra.Command, _ []string) {

@@ -17,7 +17,7 @@ import (
 	"github.com/unbottle/unbottle/internal/admin"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/command"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

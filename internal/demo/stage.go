@@ -14,8 +14,9 @@ import (
 
 	"github.com/unbottle/unbottle/internal/admin"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -37,7 +38,7 @@ type stage struct {
 func (s *stage) say(format string, args ...any) { fmt.Fprintf(s.Out, format+"\n", args...) }
 
 func (s *stage) build(ctx context.Context) (err error) {
-	if err := pgserver.Ensure(ctx, s.Out); err != nil {
+	if err := requirePostgres(pgserver.Need); err != nil {
 		return err
 	}
 	s.namespace = "demo-" + strings.ToLower(rand.Text()[:8])
@@ -74,6 +75,15 @@ func (s *stage) build(ctx context.Context) (err error) {
 	})
 	err = group.Wait()
 	s.built = err == nil
+	return err
+}
+
+// requirePostgres leaves installing to the user, and tells them how.
+func requirePostgres(postgres prereq.Need) error {
+	missing, err := prereq.Find(postgres)
+	if missing != nil {
+		return fmt.Errorf("the demo needs Postgres, and found none: set PG_BIN to the folder that holds initdb, or run:\n  %s", missing.Line)
+	}
 	return err
 }
 

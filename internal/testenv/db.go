@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/require"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 // A DB is a database, reached as the superuser. Each call makes its own

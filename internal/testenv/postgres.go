@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 var (

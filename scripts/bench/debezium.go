@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 //go:embed debezium.xml

@@ -12,8 +12,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 var postgresSettings = map[string]string{

@@ -6,7 +6,7 @@ import (
 	"os"
 	"os/exec"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 func (t *trial) newSlot(ctx context.Context) (string, error) {

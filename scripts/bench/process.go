@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 const (

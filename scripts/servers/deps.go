@@ -4,28 +4,29 @@ import (
 	"context"
 	"io"
 	"runtime"
+	"slices"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
-	"github.com/unbottle/unbottle/internal/testenv/syspkg"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
 
 // installDeps installs what the servers need, and extra, all in one go: a user
 // who may not install gets a single line to run.
-func installDeps(ctx context.Context, out io.Writer, extra ...syspkg.Need) error {
-	if err := pgserver.Ensure(ctx, out, append(jvm.Needs(), extra...)...); err != nil {
+func installDeps(ctx context.Context, out io.Writer, extra ...prereq.Need) error {
+	if err := install(ctx, out, slices.Concat([]prereq.Need{pgserver.Need}, jvm.Needs(), extra)...); err != nil {
 		return err
 	}
 	return jvm.Prefetch(ctx, out)
 }
 
-func raceDetectorNeeds() []syspkg.Need {
+func raceDetectorNeeds() []prereq.Need {
 	if runtime.GOOS == "darwin" {
 		return nil // There it works without cgo.
 	}
-	return []syspkg.Need{{
+	return []prereq.Need{{
 		Name:  "gcc (for the race detector)",
-		Check: syspkg.OnPath("gcc"),
+		Check: prereq.OnPath("gcc"),
 		Packages: map[string]string{
 			"apt-get": "gcc libc6-dev",
 			"dnf":     "gcc",

@@ -3,7 +3,7 @@
 //
 // Usage:
 //
-//	go run ./scripts/servers up | down | deps
+//	go run ./scripts/servers up | down | deps | postgres
 package main
 
 import (
@@ -15,6 +15,8 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 func main() {
@@ -35,7 +37,9 @@ func run(ctx context.Context, command string, out io.Writer) error {
 		return down(out)
 	case "deps":
 		return installDeps(ctx, out, raceDetectorNeeds()...)
+	case "postgres":
+		return install(ctx, out, pgserver.Need)
 	default:
-		return errors.New("usage: go run ./scripts/servers up | down | deps")
+		return errors.New("usage: go run ./scripts/servers up | down | deps | postgres")
 	}
 }

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 const (

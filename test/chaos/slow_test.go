@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 // promisedThaw is how soon a standby works after a freeze.

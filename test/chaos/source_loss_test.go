@@ -9,7 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 // refusesThenReseeds requires a producer to stop for a reason, having published

@@ -17,8 +17,8 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 // patience bounds every wait. It is far above what any recovery takes.

@@ -7,7 +7,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 	"github.com/unbottle/unbottle/producer"
 )
 

@@ -23,11 +23,11 @@ import (
 	"github.com/twmb/franz-go/pkg/sr/srfake"
 
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/command"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 // Every password, right or wrong, holds this word, which must never get out.

@@ -23,7 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 	"github.com/unbottle/unbottle/registry"
 )
 

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 const startTimeout = 3 * time.Minute

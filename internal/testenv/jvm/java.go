@@ -10,7 +10,7 @@ import (
 	"regexp"
 	"strconv"
 
-	"github.com/unbottle/unbottle/internal/testenv/syspkg"
+	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
 
 const oldestJava = 17 // Kafka 4 needs it.
@@ -57,8 +57,8 @@ func jdkVersion(java string) int {
 }
 
 // Needs lists the programs that this package runs.
-func Needs() []syspkg.Need {
-	return []syspkg.Need{{
+func Needs() []prereq.Need {
+	return []prereq.Need{{
 		Name: "Java 17 or later",
 		Check: func() error {
 			_, err := Java()
@@ -73,7 +73,7 @@ func Needs() []syspkg.Need {
 		},
 	}, {
 		Name:     "Maven",
-		Check:    syspkg.OnPath("mvn"),
+		Check:    prereq.OnPath("mvn"),
 		Packages: map[string]string{"apt-get": "maven", "dnf": "maven", "apk": "maven", "pacman": "maven", "brew": "maven"},
 	}}
 }

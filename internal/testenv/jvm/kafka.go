@@ -13,7 +13,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 //go:embed poms/kafka.xml

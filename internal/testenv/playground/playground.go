@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/twmb/franz-go/pkg/kfake"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 	"github.com/unbottle/unbottle/producer"
 )
 

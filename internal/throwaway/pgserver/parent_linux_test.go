@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
 	"github.com/unbottle/unbottle/internal/testenv"
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 func TestServerDiesWithItsParent(t *testing.T) {

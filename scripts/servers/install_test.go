@@ -1,4 +1,4 @@
-package syspkg_test
+package main
 
 import (
 	"os"
@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/unbottle/unbottle/internal/testenv/syspkg"
+	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
 
-func TestEnsure(t *testing.T) {
+func TestInstall(t *testing.T) {
 	const installsWidget = `echo "ran $*"; [ "$1" = install ] || exit 0; /bin/cp "$0" "$PATH/widget"`
 	for name, tc := range map[string]struct {
 		programs     map[string]string // all that is on PATH, as shell scripts
@@ -45,9 +45,9 @@ func TestEnsure(t *testing.T) {
 				}
 			}
 			var out strings.Builder
-			err := syspkg.Ensure(t.Context(), &out, syspkg.Need{
+			err := install(t.Context(), &out, prereq.Need{
 				Name:     "Widget",
-				Check:    syspkg.OnPath("widget"),
+				Check:    prereq.OnPath("widget"),
 				Packages: map[string]string{"brew": "widget@2", "apt-get": "libwidget"},
 			})
 			if !strings.HasSuffix(out.String(), tc.out) || tc.out == "" && out.Len() > 0 {

@@ -1,10 +1,9 @@
-// Package syspkg installs missing programs through the system's package manager.
-package syspkg
+// Package prereq finds which programs are missing, and words the command line
+// that would install them. It runs nothing.
+package prereq
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"strings"
@@ -44,44 +43,37 @@ var managers = []manager{
 	{name: "brew", install: "install"},
 }
 
-// Ensure installs the needs that are missing, saying so on out first. It never
-// asks for a password: where one is needed, the error gives the line to run.
-func Ensure(ctx context.Context, out io.Writer, needs ...Need) error {
-	var missing []Need
+// Missing is some programs that are not installed.
+type Missing struct {
+	// Names lists them for people.
+	Names string
+	// Line is the shell command that installs them all.
+	Line string
+	// Sudo is set if Line uses sudo.
+	Sudo bool
+}
+
+// Find returns the needs that are missing, or nil if none is. It fails if some
+// are and it knows of no way to install them.
+func Find(needs ...Need) (*Missing, error) {
+	var absent []Need
 	var names []string
 	for _, need := range needs {
 		if need.Check() != nil {
-			missing, names = append(missing, need), append(names, need.Name)
+			absent = append(absent, need)
+			names = append(names, need.Name)
 		}
 	}
-	if len(missing) == 0 {
-		return nil
+	if len(absent) == 0 {
+		return nil, nil
 	}
 	what := strings.Join(names, ", ")
-
 	m, found := findManager()
 	if !found {
-		return fmt.Errorf("missing %s, and no known package manager is on PATH: install by hand and try again", what)
+		return nil, fmt.Errorf("missing %s, and no known package manager is on PATH: install by hand and try again", what)
 	}
 	sudo := m.needRoot && os.Geteuid() != 0
-	line := m.commandLine(missing, sudo)
-	if sudo && exec.CommandContext(ctx, "sudo", "-n", "true").Run() != nil {
-		return fmt.Errorf("missing %s, and installing needs root: run this and try again:\n  %s", what, line)
-	}
-
-	fmt.Fprintf(out, "Missing %s. Installing with:\n  %s\n", what, line)
-	cmd := exec.CommandContext(ctx, "/bin/sh", "-c", line)
-	cmd.Env = append(os.Environ(), "DEBIAN_FRONTEND=noninteractive")
-	cmd.Stdout, cmd.Stderr = out, out
-	if err := cmd.Run(); err != nil {
-		return fmt.Errorf("install %s: %w: fix what %s reported, then run:\n  %s", what, err, m.name, line)
-	}
-	for _, need := range missing {
-		if err := need.Check(); err != nil {
-			return fmt.Errorf("%s ran, but did not provide %s: %w", m.name, need.Name, err)
-		}
-	}
-	return nil
+	return &Missing{Names: what, Line: m.commandLine(absent, sudo), Sudo: sudo}, nil
 }
 
 func findManager() (manager, bool) {

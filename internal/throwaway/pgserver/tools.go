@@ -2,10 +2,8 @@ package pgserver
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,7 +11,7 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/unbottle/unbottle/internal/testenv/syspkg"
+	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
 
 // usualFolders are where packages put the server's programs, off PATH.
@@ -49,29 +47,24 @@ func Tool(name string) (string, error) {
 	return "", fmt.Errorf("no %s in %s or on PATH: install Postgres's client and contrib packages, or set PG_BIN", name, dir)
 }
 
-// Ensure installs whichever of Postgres and others are missing through the
-// system's package manager, saying so on out first. Where it may not, the error
-// gives the line to run.
-func Ensure(ctx context.Context, out io.Writer, others ...syspkg.Need) error {
-	check := func() error {
+// Need is a Postgres server in a place where [Start] finds one. A wrong PG_BIN
+// counts as met: installing would not mend it, and Start explains it.
+var Need = prereq.Need{
+	Name: "Postgres",
+	Check: func() error {
+		if os.Getenv("PG_BIN") != "" {
+			return nil
+		}
 		_, err := findBinDir()
 		return err
-	}
-	if err := check(); err != nil && os.Getenv("PG_BIN") != "" {
-		return err // Installing would not mend a wrong PG_BIN.
-	}
-	postgres := syspkg.Need{
-		Name:  "Postgres",
-		Check: check,
-		Packages: map[string]string{
-			"apt-get": "postgresql",
-			"dnf":     "postgresql-server postgresql-contrib",
-			"apk":     "postgresql postgresql-contrib",
-			"pacman":  "postgresql",
-			"brew":    "postgresql@17",
-		},
-	}
-	return syspkg.Ensure(ctx, out, append([]syspkg.Need{postgres}, others...)...)
+	},
+	Packages: map[string]string{
+		"apt-get": "postgresql",
+		"dnf":     "postgresql-server postgresql-contrib",
+		"apk":     "postgresql postgresql-contrib",
+		"pacman":  "postgresql",
+		"brew":    "postgresql@17",
+	},
 }
 
 func findBinDir() (string, error) {

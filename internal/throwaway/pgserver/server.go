@@ -21,7 +21,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/unbottle/unbottle/internal/testenv/daemon"
+	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 )
 
 // The signals that select Postgres's shutdown modes.

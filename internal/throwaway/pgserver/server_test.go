@@ -2,7 +2,6 @@ package pgserver_test
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"net"
 	"os"
@@ -11,8 +10,9 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 
-	"github.com/unbottle/unbottle/internal/pgserver"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 func start(t *testing.T, opts pgserver.Options) *pgserver.Server {
@@ -129,6 +129,6 @@ func TestStartExplainsFailure(t *testing.T) {
 		t.Setenv("PG_BIN", t.TempDir())
 		_, err := pgserver.Start(t.Context(), pgserver.Options{})
 		wantError(t, err, "PG_BIN is")
-		wantError(t, pgserver.Ensure(t.Context(), io.Discard), "PG_BIN is")
+		require.NoError(t, pgserver.Need.Check(), "installing would not mend it")
 	})
 }
