@@ -2,7 +2,6 @@ package admin
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"time"
@@ -29,7 +28,7 @@ func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (
 			return nil, fmt.Errorf("namespace %q does not publish a table %s%s", n.name, table, suggest.Near(table.String(), live))
 		}
 	}
-	request, err := json.Marshal(wire.Request{Version: wire.Version, Tables: tables})
+	request, err := (&wire.Request{Tables: tables}).Encode()
 	if err != nil {
 		return nil, err
 	}

@@ -46,26 +46,40 @@ func NewDecoder(schemaJSON string) (*Decoder, error) {
 	return d, err
 }
 
-// newDecoder never interprets the Avro types that it is given. It builds the
-// schema again from the shape, and accepts the input only if that is the same.
+// decoders holds a compiler for each version of the schemas that was ever written.
+var decoders = map[int]func(schemaJSON string) (*Decoder, error){1: newDecoderV1}
+
+// newDecoder reads only the version, since all else may differ between versions.
 func newDecoder(schemaJSON string) (*Decoder, error) {
 	if len(schemaJSON) > maxSchemaBytes {
 		return nil, fmt.Errorf("it has %d bytes, and the limit is %d", len(schemaJSON), maxSchemaBytes)
 	}
 	var given struct {
+		Unbottle struct{ Version int }
+	}
+	if err := json.Unmarshal([]byte(schemaJSON), &given); err != nil {
+		return nil, err
+	}
+	version := given.Unbottle.Version
+	switch {
+	case version < 1:
+		return nil, errors.New("it has no format version")
+	case decoders[version] == nil:
+		return nil, fmt.Errorf("the schema has version %d, so it was %w", version, wire.ErrNewerFormat)
+	}
+	return decoders[version](schemaJSON)
+}
+
+// newDecoderV1 never interprets the Avro types that it is given. It builds the
+// schema again from the shape, and accepts the input only if that is the same.
+func newDecoderV1(schemaJSON string) (*Decoder, error) {
+	var given struct {
 		Shape shape `json:"unbottle"`
 	}
-	// A field of the wrong type is an error, but the version is still read.
-	err := json.Unmarshal([]byte(schemaJSON), &given)
-	s := given.Shape
-	switch {
-	case s.Version > formatVersion:
-		return nil, fmt.Errorf("the schema of table %.70q is %w", s.Table, wire.ErrNewerFormat)
-	case err != nil:
+	if err := json.Unmarshal([]byte(schemaJSON), &given); err != nil {
 		return nil, err
-	case s.Version < 1:
-		return nil, errors.New("it has no format version")
 	}
+	s := given.Shape
 	if err := s.check(); err != nil {
 		return nil, err
 	}

@@ -23,7 +23,8 @@ import (
 )
 
 const (
-	// formatVersion must rise with any change to the schema that a table gets.
+	// formatVersion is the version that is written. Any change to the schema that a
+	// table gets needs a new one, and an entry in decoders beside the old.
 	formatVersion = 1
 	// maxColumns is Postgres's own limit.
 	maxColumns = 1600

@@ -10,17 +10,11 @@ import (
 	"github.com/unbottle/unbottle"
 )
 
-// Version is the format of marks and requests that this release writes.
-const Version = 1
-
 // MaxMarkBytes bounds a mark, and so the number of tables: about 50,000.
 const MaxMarkBytes = 32 << 20
 
 // None stands in a mark for the offset of a mark that does not exist.
 const None = -1
-
-// ErrNewerFormat means that a later release wrote something that counts.
-var ErrNewerFormat = errors.New("written in a newer format: upgrade unbottle")
 
 // MarkKind says what a mark is for.
 type MarkKind string
@@ -39,7 +33,7 @@ const (
 // Mark states that the changes of all transactions with From ≤ commit LSN < To
 // are exactly the records in Runs. It counts only if it landed at offset At.
 type Mark struct {
-	Version   int          `json:"version"`
+	Version   int          `json:"version"` // the lowest that can read it, set by Encode
 	At        int64        `json:"at"`
 	Previous  int64        `json:"previous"` // the counted mark before this one, or None
 	Epoch     int64        `json:"epoch"`    // the writer's open mark
@@ -63,6 +57,8 @@ type Mark struct {
 
 	// Digest is the checksum of the stored bytes, set by ParseMark.
 	Digest uint32 `json:"-"`
+
+	unknownField error
 }
 
 // Commit identifies a source transaction.
@@ -103,8 +99,12 @@ type CopiedTable struct {
 	Restated bool `json:"restated,omitempty"`
 }
 
-// Encode returns the mark as stored.
+// Encode sets the mark's version, and returns the mark as stored.
 func (m *Mark) Encode() ([]byte, error) {
+	m.Version = m.lowestVersion()
+	if m.Version == 0 {
+		return nil, fmt.Errorf("a mark of kind %q has no version", m.Kind)
+	}
 	b, err := json.Marshal(m)
 	if err == nil && len(b) > MaxMarkBytes {
 		err = fmt.Errorf("a mark of %d bytes is over the limit of %d: split the tables between namespaces", len(b), MaxMarkBytes)
@@ -120,13 +120,15 @@ func ParseMark(value []byte, offset int64) (*Mark, error) {
 	if len(value) > MaxMarkBytes || !json.Valid(value) {
 		return nil, nil
 	}
-	// A field of the wrong type is an error, but the others are still read.
-	err := json.Unmarshal(value, m)
+	err := m.decode(value)
 	switch {
 	case m.At != offset || m.Version < 1:
 		return nil, nil
 	case m.Version > Version:
-		return nil, fmt.Errorf("the mark at offset %d is %w", offset, ErrNewerFormat)
+		return nil, fmt.Errorf("the mark at offset %d has version %d, and this release reads up to %d, so it was %w",
+			offset, m.Version, Version, ErrNewerFormat)
+	case m.Kind != "" && kindVersions[m.Kind] == 0:
+		return nil, fmt.Errorf("the mark at offset %d is of the unknown kind %.40q, so it was %w", offset, m.Kind, ErrNewerFormat)
 	case err == nil:
 		err = m.check()
 	}
@@ -139,8 +141,8 @@ func ParseMark(value []byte, offset int64) (*Mark, error) {
 
 func (m *Mark) check() error {
 	switch {
-	case m.Kind != KindOpen && m.Kind != KindStream && m.Kind != KindSnapshot:
-		return fmt.Errorf("unknown kind of mark %.40q", m.Kind)
+	case m.Kind == "":
+		return errors.New("the mark has no kind")
 	case m.Previous >= m.At || m.Epoch > m.At || m.StateAt > m.At || m.BaseAt > m.At || m.StateAt < 0:
 		return errors.New("the mark points ahead of itself")
 	case m.To < m.From && m.Kind != KindSnapshot:

@@ -85,19 +85,8 @@ func TestRecordsThatDoNotCount(t *testing.T) {
 	}
 }
 
-func TestNewerMarks(t *testing.T) {
-	if _, err := ParseMark([]byte(`{"version":2,"at":5,"runs":"changed"}`), 5); !errors.Is(err, ErrNewerFormat) {
-		t.Errorf("a later version: got %v", err)
-	}
-	extended := strings.Replace(string(encoded(t, chain()[0])), "{", `{"added":true,`, 1)
-	if m, err := ParseMark([]byte(extended), 0); m == nil || err != nil {
-		t.Errorf("an added field: got %v, %v", m, err)
-	}
-}
-
 func TestInconsistentMarks(t *testing.T) {
 	for name, damage := range map[string]func(*Mark){
-		"kind":                   func(m *Mark) { m.Kind = "other" },
 		"previous":               func(m *Mark) { m.Previous = m.At },
 		"epoch":                  func(m *Mark) { m.Epoch = m.At + 1 },
 		"state ahead":            func(m *Mark) { m.StateAt = m.At + 1 },
@@ -119,8 +108,10 @@ func TestInconsistentMarks(t *testing.T) {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
-	if _, err := ParseMark([]byte(`{"version":1,"at":0,"to":"no LSN"}`), 0); !errors.Is(err, ErrMalformed) {
-		t.Errorf("a bad field: got %v", err)
+	for _, value := range []string{`{"version":1,"at":0,"kind":"open","to":"no LSN"}`, `{"version":1,"at":0,"previous":-1}`} {
+		if _, err := ParseMark([]byte(value), 0); !errors.Is(err, ErrMalformed) {
+			t.Errorf("%s: got %v", value, err)
+		}
 	}
 }
 

@@ -10,10 +10,16 @@ import (
 // Request asks the producer for a snapshot. It is served by the first snapshot
 // mark whose State.NextRequest is past it.
 type Request struct {
-	Version int `json:"version"`
+	Version int `json:"version"` // the lowest that can serve it, set by Encode
 	// Tables are copied to replace what consumers have. If there are none, all
 	// tables are restated for new consumers.
 	Tables []unbottle.TableName `json:"tables,omitempty"`
+}
+
+// Encode sets the request's version, and returns the request as stored.
+func (r *Request) Encode() ([]byte, error) {
+	r.Version = r.lowestVersion()
+	return json.Marshal(r)
 }
 
 // ParseRequest reads a record of _requests. It returns nil for a stranger's

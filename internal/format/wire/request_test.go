@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"encoding/json"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -14,7 +13,7 @@ func TestGoldenRequests(t *testing.T) {
 		`{"version":1}`: {Version: 1},
 		`{"version":1,"tables":[{"schema":"My Schema","name":"Items"}]}`: {Version: 1, Tables: []unbottle.TableName{items}},
 	} {
-		written, err := json.Marshal(request)
+		written, err := (&Request{Tables: request.Tables}).Encode()
 		require.NoError(t, err)
 		require.Equal(t, stored, string(written))
 		parsed, err := ParseRequest([]byte(stored))

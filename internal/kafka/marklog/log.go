@@ -8,8 +8,6 @@ package marklog
 import (
 	"context"
 	"errors"
-	"fmt"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -41,10 +39,7 @@ func (l *Log) Head(ctx context.Context) (Head, error) {
 	head := Head{Start: start, End: end}
 	for span := int64(1); err == nil && head.Mark == nil && end > start; span *= 8 {
 		from := max(start, end-span)
-		err = l.scan(ctx, from, end, func(m *wire.Mark) bool {
-			head.Mark = m
-			return true
-		})
+		head.Mark, err = l.last(ctx, from, end)
 		end = from
 	}
 	return head, err
@@ -66,8 +61,17 @@ func (l *Log) At(ctx context.Context, offset int64) (*wire.Mark, error) {
 
 // State returns the namespace's state as of a mark.
 func (l *Log) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) {
+	stated, err := l.stated(ctx, mark)
+	if err != nil {
+		return nil, err
+	}
+	return stated.State, nil
+}
+
+// stated returns the mark that holds a mark's state.
+func (l *Log) stated(ctx context.Context, mark *wire.Mark) (*wire.Mark, error) {
 	if mark.State != nil {
-		return mark.State, nil
+		return mark, nil
 	}
 	stated, err := l.At(ctx, mark.StateAt)
 	if err != nil {
@@ -76,7 +80,7 @@ func (l *Log) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) {
 	if stated.State == nil || stated.Namespace != mark.Namespace {
 		return nil, retry.Permanent(l.partition.Loss(mark.StateAt, "the mark does not hold the namespace's state"))
 	}
-	return stated.State, nil
+	return stated, nil
 }
 
 // Search returns the first counted mark that has been reached, or nil. Once
@@ -99,136 +103,44 @@ func (l *Log) Search(ctx context.Context, reached func(*wire.Mark) bool) (found 
 }
 
 // first returns the first counted mark in [from, to), or nil.
-func (l *Log) first(ctx context.Context, from, to int64) (found *wire.Mark, err error) {
-	err = l.scan(ctx, from, to, func(m *wire.Mark) bool {
-		found = m
-		return false
-	})
-	return found, err
-}
-
-func (l *Log) scan(ctx context.Context, from, to int64, visit func(*wire.Mark) (more bool)) error {
+func (l *Log) first(ctx context.Context, from, to int64) (*wire.Mark, error) {
 	for record, err := range l.client.Scan(ctx, l.partition.Topic, from, to) {
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if mark, err := l.parse(record); err != nil || mark != nil && !visit(mark) {
-			return err
+		if mark, err := l.parse(record); mark != nil || err != nil {
+			return mark, err
 		}
 	}
-	return nil
+	return nil, nil
+}
+
+// last returns the last counted mark in [from, to), or nil. Only that one can be
+// an error: an earlier, damaged mark must not hide that it is of a newer format.
+func (l *Log) last(ctx context.Context, from, to int64) (found *wire.Mark, unreadable error) {
+	for record, err := range l.client.Scan(ctx, l.partition.Topic, from, to) {
+		if err != nil {
+			return nil, err
+		}
+		if mark, err := l.parse(record); mark != nil || err != nil {
+			found, unreadable = mark, err
+		}
+	}
+	return found, unreadable
 }
 
 func (l *Log) parse(record *kgo.Record) (*wire.Mark, error) {
 	mark, err := wire.ParseMark(record.Value, record.Offset)
 	if errors.Is(err, wire.ErrMalformed) {
-		err = l.partition.Loss(record.Offset, "the mark is damaged (%v)", err)
+		return nil, retry.Permanent(l.partition.Loss(record.Offset, "the mark is damaged (%v)", err))
 	}
-	return mark, retry.Permanent(err)
+	return mark, l.refuse(err)
 }
 
-// Follower reads the chain forwards, checking that it has no gap.
-type Follower struct {
-	log  *Log
-	last *wire.Mark
-	next int64
-}
-
-// Follow reads the marks after one that counts.
-func (l *Log) Follow(after *wire.Mark) *Follower { return &Follower{l, after, after.At + 1} }
-
-// Next returns the next marks, or none if none came within wait. After an
-// error it may be called again, and goes on from the same place.
-func (f *Follower) Next(ctx context.Context, wait time.Duration) ([]*wire.Mark, error) {
-	records, next, err := f.log.client.Read(ctx, f.log.partition.Topic, f.next, wait)
-	if err != nil {
-		return nil, err
+// refuse makes an error about a mark final, and names the topic. It keeps nil.
+func (l *Log) refuse(err error) error {
+	if err == nil {
+		return nil
 	}
-	var marks []*wire.Mark
-	for _, record := range records {
-		mark, err := f.link(record)
-		if err != nil && len(marks) > 0 {
-			f.next = record.Offset // hand over what is sound first
-			return marks, nil
-		}
-		if err != nil {
-			return nil, err
-		}
-		if mark != nil {
-			marks, f.last = append(marks, mark), mark
-		}
-	}
-	f.next = next
-	return marks, nil
-}
-
-func (f *Follower) link(record *kgo.Record) (*wire.Mark, error) {
-	mark, err := f.log.parse(record)
-	if mark == nil {
-		return nil, err
-	}
-	if err := mark.Follows(f.last); err != nil {
-		return nil, retry.Permanent(f.log.partition.Loss(f.last.At+1, "%v", err))
-	}
-	return mark, nil
-}
-
-// ErrFenced means that a mark did not count, because something else was
-// appended first. Its writer must start over from a new scan.
-var ErrFenced = errors.New("another producer has written to the log")
-
-// Writer extends the chain. After any error it must not be used again.
-type Writer struct {
-	log  *Log
-	last *wire.Mark
-}
-
-// Open starts an epoch with a mark at the end of the scan that gave head. id is
-// used only if the log has no marks yet.
-func (l *Log) Open(ctx context.Context, head Head, id wire.NamespaceID, state *wire.State) (*Writer, error) {
-	previous := head.Mark
-	if previous == nil {
-		previous = &wire.Mark{At: wire.None, BaseAt: wire.None, Namespace: id}
-	}
-	open := &wire.Mark{
-		Kind: wire.KindOpen, At: head.End, Epoch: head.End, To: previous.To, Last: previous.Last,
-		Stale: previous.Stale, State: state,
-	}
-	w := &Writer{l, previous}
-	return w, w.append(ctx, open)
-}
-
-// Last returns the last mark that counted.
-func (w *Writer) Last() *wire.Mark { return w.last }
-
-// Append links a mark to the chain and returns once it counts. The caller sets
-// Kind, To, Last and the content; Append sets the rest.
-func (w *Writer) Append(ctx context.Context, mark *wire.Mark) error {
-	mark.At, mark.Epoch = w.last.At+1, w.last.Epoch
-	return w.append(ctx, mark)
-}
-
-func (w *Writer) append(ctx context.Context, mark *wire.Mark) error {
-	mark.Version, mark.Time = wire.Version, time.Now().UTC().Truncate(time.Microsecond)
-	mark.Previous, mark.From, mark.Namespace = w.last.At, w.last.To, w.last.Namespace
-	mark.StateAt, mark.BaseAt = w.last.StateAt, w.last.BaseAt
-	if mark.State != nil {
-		mark.StateAt = mark.At
-	}
-	if mark.Snapshot != nil && len(mark.Snapshot.Tables) == len(mark.State.Tables) {
-		mark.BaseAt = mark.At
-	}
-	value, err := mark.Encode()
-	if err != nil {
-		return retry.Permanent(err)
-	}
-	offset, err := w.log.client.Append(ctx, w.log.partition.Topic, nil, value)
-	if err != nil {
-		return err
-	}
-	if offset != mark.At {
-		return fmt.Errorf("a mark meant for offset %d landed at %d: %w", mark.At, offset, ErrFenced)
-	}
-	w.last = mark
-	return nil
+	return retry.Permanentf("topic %s: %w", l.partition.Topic, err)
 }

@@ -1,0 +1,62 @@
+package wire
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestMarksGetTheLowestVersion(t *testing.T) {
+	for _, m := range chain() {
+		m.Version = 7
+		require.Contains(t, string(encoded(t, m)), `{"version":1,`, m.Kind)
+	}
+	_, err := (&Mark{Kind: "unlisted"}).Encode()
+	require.ErrorContains(t, err, "has no version")
+}
+
+func TestNewerMarksAreNotDamage(t *testing.T) {
+	for _, value := range []string{
+		`{"version":2,"at":5,"kind":"stream"}`,
+		`{"runs":"changed","from":7,"version":2,"at":5}`,
+		`{"to":"changed","version":2,"at":5}`,
+		`{"version":1,"at":5,"kind":"chunk"}`,
+		`{"version":1,"at":5,"runs":"changed","kind":"chunk"}`,
+	} {
+		_, err := ParseMark([]byte(value), 5)
+		require.ErrorIs(t, err, ErrNewerFormat, value)
+		require.NotErrorIs(t, err, ErrMalformed, value)
+	}
+}
+
+func TestAddedFieldsAreReadButNotCarriedOn(t *testing.T) {
+	snapshot, stream := chain()[1], chain()[2]
+	for _, c := range []struct {
+		mark    *Mark
+		after   string
+		carried bool
+	}{
+		{stream, `{`, true},
+		{stream, `"last":{`, true},
+		{stream, `"stale":[{`, true},
+		{stream, `"runs":[{`, false},
+		{snapshot, `"snapshot":{`, false},
+		{snapshot, `"state":{`, true},
+		{snapshot, `"source":{`, true},
+		{snapshot, `"storage":{`, true},
+		{snapshot, `"16390":{`, true},
+	} {
+		stored := string(encoded(t, c.mark))
+		require.Contains(t, stored, c.after)
+		parsed, err := ParseMark([]byte(strings.Replace(stored, c.after, c.after+`"added":true,`, 1)), c.mark.At)
+		require.NoError(t, err, c.after)
+		require.Equal(t, stored, string(encoded(t, parsed)), c.after)
+		if !c.carried {
+			require.NoError(t, parsed.CheckCarriable(), c.after)
+			continue
+		}
+		require.ErrorIs(t, parsed.CheckCarriable(), ErrNewerFormat, c.after)
+		require.ErrorContains(t, parsed.CheckCarriable(), `"added"`, c.after)
+	}
+}

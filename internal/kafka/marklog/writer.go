@@ -1,0 +1,90 @@
+package marklog
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/retry"
+)
+
+// ErrFenced means that a mark did not count, because something else was
+// appended first. Its writer must start over from a new scan.
+var ErrFenced = errors.New("another producer has written to the log")
+
+// Writer extends the chain. After any error it must not be used again.
+type Writer struct {
+	log  *Log
+	last *wire.Mark
+}
+
+// CheckWritable returns wire.ErrNewerFormat if going on from the last mark, which
+// may be nil, would drop what a newer producer stored there or in its state.
+func (l *Log) CheckWritable(ctx context.Context, last *wire.Mark) error {
+	if last == nil {
+		return nil
+	}
+	if err := last.CheckCarriable(); err != nil {
+		return l.refuse(err)
+	}
+	stated, err := l.stated(ctx, last)
+	if err != nil {
+		return err
+	}
+	return l.refuse(stated.CheckCarriable())
+}
+
+// Open starts an epoch with a mark at the end of the scan that gave head. id is
+// used only if the log has no marks yet. It writes nothing unless CheckWritable agrees.
+func (l *Log) Open(ctx context.Context, head Head, id wire.NamespaceID, state *wire.State) (*Writer, error) {
+	if err := l.CheckWritable(ctx, head.Mark); err != nil {
+		return nil, err
+	}
+	previous := head.Mark
+	if previous == nil {
+		previous = &wire.Mark{At: wire.None, BaseAt: wire.None, Namespace: id}
+	}
+	open := &wire.Mark{
+		Kind: wire.KindOpen, At: head.End, Epoch: head.End, To: previous.To, Last: previous.Last,
+		Stale: previous.Stale, State: state,
+	}
+	w := &Writer{l, previous}
+	return w, w.append(ctx, open)
+}
+
+// Last returns the last mark that counted.
+func (w *Writer) Last() *wire.Mark { return w.last }
+
+// Append links a mark to the chain and returns once it counts. The caller sets
+// Kind, To, Last and the content; Append sets the rest.
+func (w *Writer) Append(ctx context.Context, mark *wire.Mark) error {
+	mark.At, mark.Epoch = w.last.At+1, w.last.Epoch
+	return w.append(ctx, mark)
+}
+
+func (w *Writer) append(ctx context.Context, mark *wire.Mark) error {
+	mark.Time = time.Now().UTC().Truncate(time.Microsecond)
+	mark.Previous, mark.From, mark.Namespace = w.last.At, w.last.To, w.last.Namespace
+	mark.StateAt, mark.BaseAt = w.last.StateAt, w.last.BaseAt
+	if mark.State != nil {
+		mark.StateAt = mark.At
+	}
+	if mark.Snapshot != nil && len(mark.Snapshot.Tables) == len(mark.State.Tables) {
+		mark.BaseAt = mark.At
+	}
+	value, err := mark.Encode()
+	if err != nil {
+		return retry.Permanent(err)
+	}
+	offset, err := w.log.client.Append(ctx, w.log.partition.Topic, nil, value)
+	if err != nil {
+		return err
+	}
+	if offset != mark.At {
+		return fmt.Errorf("a mark meant for offset %d landed at %d: %w", mark.At, offset, ErrFenced)
+	}
+	w.last = mark
+	return nil
+}
