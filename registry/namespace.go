@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/registry/node"
 )
 
 // Namespace is one published database.
@@ -50,17 +49,4 @@ type Producer struct {
 	Epoch int64 `json:"epoch"`
 	// Since is when it started, in UTC.
 	Since time.Time `json:"since"`
-}
-
-func namespaceOf(name string, entry node.Entry) Namespace {
-	head := entry.Head
-	ns := Namespace{
-		Name: name, ID: head.ID, Source: Source(head.Source), Brokers: head.Brokers,
-		MarksTopic: head.MarksTopic, SchemasTopic: head.SchemasTopic, RequestsTopic: head.RequestsTopic,
-		Tables: make([]Table, len(entry.Tables)), Producer: (*Producer)(entry.Producer),
-	}
-	for i, table := range entry.Tables {
-		ns.Tables[i] = Table(table)
-	}
-	return ns
 }

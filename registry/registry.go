@@ -21,7 +21,6 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/registry/node"
 	"github.com/unbottle/unbottle/internal/registry/store"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
@@ -62,7 +61,8 @@ type Registry struct{ store *store.Store }
 // Open makes one attempt to connect, of at most about four seconds.
 func Open(ctx context.Context, cfg Config) (*Registry, error) {
 	s, err := store.New(store.Config{
-		Address: cfg.Address, ZooKeeper: store.ZooKeeperConfig(cfg.ZooKeeper), Kafka: cfg.Kafka, Logger: cfg.Logger,
+		Address: cfg.Address, Kafka: cfg.Kafka, Logger: cfg.Logger,
+		Username: cfg.ZooKeeper.Username, Password: cfg.ZooKeeper.Password, TLS: cfg.ZooKeeper.TLS,
 	})
 	if err != nil {
 		return nil, err
@@ -93,7 +93,8 @@ func (r *Registry) List(ctx context.Context) ([]Namespace, error) {
 				namespaces = append(namespaces, ns)
 			}
 		}
-		if unreadable = append(unreadable, err); err != nil && retry.Transient(err) {
+		unreadable = append(unreadable, err)
+		if err != nil && retry.Transient(err) {
 			break
 		}
 	}
@@ -136,11 +137,13 @@ func (r *Registry) Watch(ctx context.Context, name string) iter.Seq2[Namespace, 
 			} else {
 				now, err = r.store.Next(ctx, name, last)
 			}
-			if failed = err != nil; failed && (ctx.Err() != nil || !retry.Transient(err)) {
+			failed = err != nil
+			if failed && (ctx.Err() != nil || !retry.Transient(err)) {
 				yield(Namespace{}, err)
 				return
 			}
-			if outage.Note(err); failed {
+			outage.Note(err)
+			if failed {
 				_ = retry.Sleep(ctx, retry.Jitter(retryPause)) // The next read sees that ctx has ended.
 				continue
 			}
@@ -150,7 +153,8 @@ func (r *Registry) Watch(ctx context.Context, name string) iter.Seq2[Namespace, 
 					return
 				}
 			}
-			first, last = false, now
+			first = false
+			last = now
 		}
 	}
 }
@@ -167,11 +171,11 @@ func (r *Registry) decode(ctx context.Context, name string, snapshot store.Snaps
 	if !snapshot.Exists() {
 		return Namespace{}, fmt.Errorf("%w: no producer has registered %q at %s%s", ErrNotFound, name, r.store, r.near(ctx, name))
 	}
-	entry, err := node.Decode(snapshot.Nodes)
+	ns, err := decodeNamespace(name, snapshot.Nodes)
 	if err != nil {
 		return Namespace{}, fmt.Errorf("read namespace %q at %s: %w", name, r.store, err)
 	}
-	return namespaceOf(name, entry), nil
+	return ns, nil
 }
 
 func (r *Registry) names(ctx context.Context) ([]string, error) {

@@ -51,10 +51,10 @@ func Drop(ctx context.Context, cfg Config, source string, really bool) (items []
 func drop(ctx context.Context, cfg Config, sourceURL string, really bool) (items []string, err error) {
 	n := &Namespace{name: cfg.Namespace, log: cfg.Registry.Logger}
 	defer n.Close()
-	if n.directory, err = regwriter.Open(ctx, cfg.Registry); err != nil {
+	if n.registry, err = regwriter.Open(ctx, cfg.Registry); err != nil {
 		return nil, err
 	}
-	entry, unregistered := n.directory.Lookup(ctx, n.name)
+	entry, unregistered := n.registry.Lookup(ctx, n.name)
 	if unregistered != nil && !errors.Is(unregistered, registry.ErrNotFound) {
 		return nil, unregistered
 	}
@@ -90,7 +90,7 @@ func drop(ctx context.Context, cfg Config, sourceURL string, really bool) (items
 		steps = append(first, steps...)
 	}
 	if unregistered == nil {
-		steps = append(steps, removal{[]string{"registry entry " + n.name}, func(ctx context.Context) error { return n.directory.Remove(ctx, n.name) }})
+		steps = append(steps, removal{[]string{"registry entry " + n.name}, func(ctx context.Context) error { return n.registry.Remove(ctx, n.name) }})
 	}
 	if len(steps) == 0 {
 		return nil, fmt.Errorf("nothing to drop (pass --brokers to look for topics too): %w", unregistered)

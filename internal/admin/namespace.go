@@ -25,11 +25,11 @@ type Config struct {
 
 // Namespace is a connection to a namespace's registry and Kafka cluster.
 type Namespace struct {
-	name      string
-	log       *slog.Logger
-	directory *regwriter.Writer
-	kafka     *kafkaio.Client
-	marks     *marklog.Log
+	name     string
+	log      *slog.Logger
+	registry *regwriter.Writer
+	kafka    *kafkaio.Client
+	marks    *marklog.Log
 }
 
 // Open connects to a registered namespace.
@@ -39,7 +39,7 @@ func Open(ctx context.Context, cfg Config) (*Namespace, error) {
 		return nil, err
 	}
 	entry, err := d.Lookup(ctx, cfg.Namespace)
-	n := &Namespace{name: cfg.Namespace, log: cfg.Registry.Logger, directory: d}
+	n := &Namespace{name: cfg.Namespace, log: cfg.Registry.Logger, registry: d}
 	if err == nil {
 		err = n.dial(ctx, cfg, entry)
 	}
@@ -65,8 +65,8 @@ func (n *Namespace) Close() {
 	if n.kafka != nil {
 		n.kafka.Close()
 	}
-	if n.directory != nil {
-		n.directory.Close()
+	if n.registry != nil {
+		n.registry.Close()
 	}
 }
 

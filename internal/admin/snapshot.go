@@ -60,7 +60,7 @@ func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (
 }
 
 func (n *Namespace) sayWaiting(ctx context.Context) {
-	if entry, err := n.directory.Lookup(ctx, n.name); err == nil && entry.Producer == nil {
+	if entry, err := n.registry.Lookup(ctx, n.name); err == nil && entry.Producer == nil {
 		n.log.Warn("no producer is running; the snapshot will be taken once one is")
 	} else {
 		n.log.Info("waiting for the producer to copy; its log shows the progress")

@@ -71,7 +71,7 @@ type ConsumerStatus struct {
 
 // Status looks at Kafka and the registry, and at the source and targets if given.
 func (n *Namespace) Status(ctx context.Context, source string, targets []string) (s Status, err error) {
-	entry, err := n.directory.Lookup(ctx, n.name)
+	entry, err := n.registry.Lookup(ctx, n.name)
 	if err != nil {
 		return s, err
 	}

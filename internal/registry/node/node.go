@@ -1,16 +1,15 @@
-// Package node is the stored form of the registry: one small JSON document for
-// a namespace, for each of its tables, and for its live producer.
+// Package node is the stored form of the registry: one small, versioned JSON
+// document for a namespace, for each of its tables, and for its live producer.
+//
+// The documents of tables and producers are package registry's own types. That
+// package reads them and regwriter writes them, both by the rules here.
 package node
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"time"
-	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/registry/store"
@@ -24,8 +23,9 @@ const version = 1
 // ErrDamaged marks a node that no version of unbottle can have written.
 var ErrDamaged = errors.New("is damaged")
 
-// Head is a namespace's own node.
-type Head struct {
+// Head is a namespace's own node. Source is always registry.Source, which cannot
+// be imported from here.
+type Head[Source any] struct {
 	ID     string `json:"id"`
 	Source Source `json:"source"`
 	// Epoch is the highest that has published under this ID. It outlives the
@@ -37,65 +37,27 @@ type Head struct {
 	RequestsTopic string   `json:"requests_topic"`
 }
 
-// Source is a registry.Source.
-type Source struct {
-	SystemID string `json:"system_id"`
-	Database string `json:"database"`
-}
-
-// Table is a registry.Table.
-type Table struct {
-	unbottle.TableName
-	Topic      string `json:"topic"`
-	Partitions int32  `json:"partitions"`
-}
-
-// Producer is a registry.Producer.
-type Producer struct {
-	Host  string    `json:"host"`
-	PID   int       `json:"pid"`
-	Epoch int64     `json:"epoch"`
-	Since time.Time `json:"since"`
-}
-
-// Entry is all of a namespace's nodes.
-type Entry struct {
-	Head     Head
-	Tables   []Table
-	Producer *Producer
-}
-
-type document interface{ check() error }
-
-func (h Head) check() error {
+// Check refuses a head that is not whole.
+func (h Head[Source]) Check() error {
 	if h.ID == "" {
 		return errors.New("it has no id")
-	}
-	return checkText(h.Source.Database)
-}
-
-func (t Table) check() error {
-	if t.Schema == "" || t.Name == "" || t.Topic == "" || t.Partitions < 1 {
-		return errors.New("it lacks a schema, a name, a topic or partitions")
-	}
-	return checkText(t.Schema + "." + t.Name)
-}
-
-// checkText refuses a name that JSON would silently alter.
-func checkText(name string) error {
-	if !utf8.ValidString(name) {
-		return fmt.Errorf("the name %q is not valid UTF-8", name)
 	}
 	return nil
 }
 
-func (Producer) check() error { return nil }
+// CheckTable refuses a table that is not whole.
+func CheckTable(name unbottle.TableName, topic string, partitions int32) error {
+	if name.Schema == "" || name.Name == "" || topic == "" || partitions < 1 {
+		return errors.New("it lacks a schema, a name, a topic or partitions")
+	}
+	return nil
+}
 
 // IsOurs reports whether this format has a use for a node of that name.
 func IsOurs(name string) bool { return name == store.Live || strings.Contains(name, ".") }
 
-// tableNode names a table's node in characters that any store takes.
-func tableNode(table unbottle.TableName) string {
+// OfTable names a table's node in characters that any store takes.
+func OfTable(table unbottle.TableName) string {
 	return escape(table.Schema) + "." + escape(table.Name)
 }
 
@@ -111,70 +73,17 @@ func escape(name string) string {
 	return string(escaped)
 }
 
-// Encode returns the entry's nodes. Equal entries give equal bytes.
-func (e Entry) Encode() (store.Nodes, error) {
-	documents := map[string]document{store.Head: e.Head}
-	if e.Producer != nil {
-		producer := *e.Producer
-		producer.Since = producer.Since.UTC()
-		documents[store.Live] = producer
-	}
-	for _, table := range e.Tables {
-		name := tableNode(table.TableName)
-		if err := table.check(); err != nil {
-			return nil, retry.Permanentf("table %s cannot be registered: %w", table.TableName, err)
-		} else if documents[name] != nil {
-			return nil, retry.Permanentf("table %s is listed twice", table.TableName)
-		}
-		documents[name] = table
-	}
-	nodes := store.Nodes{}
-	for name, doc := range documents {
-		fields, err := json.Marshal(doc)
-		if err = cmp.Or(err, doc.check()); err != nil {
-			return nil, retry.Permanentf("%s cannot be registered: %w", describe(name), err)
-		}
-		nodes[name] = fmt.Appendf(nil, `{"version":%d,%s`, version, fields[1:])
-	}
-	return nodes, nil
-}
-
-// Decode reads the nodes of a namespace that exists. Tables come sorted.
-func Decode(nodes store.Nodes) (Entry, error) {
-	head, err := DecodeHead(nodes)
+// Encode returns a document as it is stored. Equal documents give equal bytes.
+func Encode[Document any](doc Document) ([]byte, error) {
+	fields, err := json.Marshal(doc)
 	if err != nil {
-		return Entry{}, err
+		return nil, err
 	}
-	entry := Entry{Head: head}
-	for name := range nodes {
-		switch {
-		case name == store.Live:
-			producer, err := decode[Producer](nodes, name)
-			if err != nil {
-				return Entry{}, err
-			}
-			entry.Producer = &producer
-		case name != store.Head && IsOurs(name):
-			table, err := decode[Table](nodes, name)
-			if err == nil && tableNode(table.TableName) != name {
-				err = damaged(name, fmt.Errorf("it describes table %s", table.TableName))
-			}
-			if err != nil {
-				return Entry{}, err
-			}
-			entry.Tables = append(entry.Tables, table)
-		}
-	}
-	slices.SortFunc(entry.Tables, func(a, b Table) int {
-		return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
-	})
-	return entry, nil
+	return fmt.Appendf(nil, `{"version":%d,%s`, version, fields[1:]), nil
 }
 
-// DecodeHead reads only the namespace's own node.
-func DecodeHead(nodes store.Nodes) (Head, error) { return decode[Head](nodes, store.Head) }
-
-func decode[D document](nodes store.Nodes, name string) (doc D, err error) {
+// Decode reads the node of that name. What check refuses is damaged; it may be nil.
+func Decode[Document any](nodes store.Nodes, name string, check func(Document) error) (doc Document, err error) {
 	// The version comes first, as a newer format may give fields other types.
 	var header struct {
 		Version int64 `json:"version"`
@@ -188,18 +97,20 @@ func decode[D document](nodes store.Nodes, name string) (doc D, err error) {
 	case header.Version < 1:
 		err = errors.New("it has no format version")
 	default:
-		if err = json.Unmarshal(nodes[name], &doc); err == nil {
-			err = doc.check()
-		}
+		err = json.Unmarshal(nodes[name], &doc)
+	}
+	if err == nil && check != nil {
+		err = check(doc)
 	}
 	if err != nil {
-		return doc, damaged(name, err)
+		return doc, retry.Permanentf("%s %w (%w): delete it, and the producer will write it again", describe(name), ErrDamaged, err)
 	}
 	return doc, nil
 }
 
-func damaged(name string, cause error) error {
-	return retry.Permanentf("%s %w (%w): delete it, and the producer will write it again", describe(name), ErrDamaged, cause)
+// DecodeHead reads the namespace's own node.
+func DecodeHead[Source any](nodes store.Nodes) (Head[Source], error) {
+	return Decode(nodes, store.Head, Head[Source].Check)
 }
 
 func describe(name string) string {

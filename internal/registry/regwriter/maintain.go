@@ -25,24 +25,24 @@ const (
 // It calls current every second with no lock held, and does nothing while that
 // has no Name. Have current return a new value before giving it to Publish, or
 // Maintain may put the old one back.
-func (d *Writer) Maintain(ctx context.Context, current func() registry.Namespace) {
-	outage := d.store.Outage("updating the registry")
+func (w *Writer) Maintain(ctx context.Context, current func() registry.Namespace) {
+	outage := w.store.Outage("updating the registry")
 	var live registry.Namespace // the last value that had a producer
 	for {
-		publishes, ns := d.publishes.Load(), current()
+		publishes, ns := w.publishes.Load(), current()
 		if ns.Producer != nil {
 			live = ns
 		}
 		if ctx.Err() != nil {
-			d.withdraw(context.WithoutCancel(ctx), live)
+			w.withdraw(context.WithoutCancel(ctx), live)
 			return
 		}
 		if ns.Name != "" {
-			err := d.write(ctx, ns.Name, func(base store.Snapshot) error {
-				if d.publishes.Load() != publishes {
+			err := w.write(ctx, ns.Name, func(base store.Snapshot) error {
+				if w.publishes.Load() != publishes {
 					return nil // That Publish may have had a newer value than ours.
 				}
-				return d.reconcile(ctx, base, ns, false)
+				return w.reconcile(ctx, base, ns, false)
 			})
 			if errors.Is(err, store.ErrClosed) {
 				return
@@ -56,20 +56,20 @@ func (d *Writer) Maintain(ctx context.Context, current func() registry.Namespace
 }
 
 // withdraw deletes the producer's node, unless it has become a successor's.
-func (d *Writer) withdraw(ctx context.Context, ns registry.Namespace) {
+func (w *Writer) withdraw(ctx context.Context, ns registry.Namespace) {
 	if ns.Producer == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
 	defer cancel()
-	err := d.write(ctx, ns.Name, func(base store.Snapshot) error {
-		ours, err := entryOf(ns).Encode()
-		if err != nil || !bytes.Equal(base.Nodes[store.Live], ours[store.Live]) {
+	err := w.write(ctx, ns.Name, func(base store.Snapshot) error {
+		ours, err := encodeProducer(*ns.Producer)
+		if err != nil || !bytes.Equal(base.Nodes[store.Live], ours) {
 			return err
 		}
-		return d.store.Commit(ctx, ns.Name, base, store.Nodes{store.Live: nil})
+		return w.store.Commit(ctx, ns.Name, base, store.Nodes{store.Live: nil})
 	})
 	if err != nil && !errors.Is(err, store.ErrClosed) {
-		d.store.Log.Warn("the producer stays in the registry until its node lapses", "namespace", ns.Name, "error", err)
+		w.store.Log.Warn("the producer stays in the registry until its node lapses", "namespace", ns.Name, "error", err)
 	}
 }

@@ -41,7 +41,8 @@ type Writer struct {
 // New checks the configuration without connecting. Each call connects if need be.
 func New(cfg registry.Config) (*Writer, error) {
 	s, err := store.New(store.Config{
-		Address: cfg.Address, ZooKeeper: store.ZooKeeperConfig(cfg.ZooKeeper), Kafka: cfg.Kafka, Logger: cfg.Logger,
+		Address: cfg.Address, Kafka: cfg.Kafka, Logger: cfg.Logger,
+		Username: cfg.ZooKeeper.Username, Password: cfg.ZooKeeper.Password, TLS: cfg.ZooKeeper.TLS,
 	})
 	if err != nil {
 		return nil, err
@@ -51,24 +52,24 @@ func New(cfg registry.Config) (*Writer, error) {
 
 // Open is New and one bounded attempt to connect.
 func Open(ctx context.Context, cfg registry.Config) (*Writer, error) {
-	d, err := New(cfg)
+	w, err := New(cfg)
 	if err != nil {
 		return nil, err
 	}
-	if err := d.store.Connect(ctx); err != nil {
-		d.Close()
+	if err := w.store.Connect(ctx); err != nil {
+		w.Close()
 		return nil, err
 	}
-	return d, nil
+	return w, nil
 }
 
 // Close ends the connection. Let Maintain return first, so that it can withdraw
 // the producer.
-func (d *Writer) Close() { d.store.Close() }
+func (w *Writer) Close() { w.store.Close() }
 
 // Lookup is [registry.Registry.Lookup], on a connection that lasts for the call.
-func (d *Writer) Lookup(ctx context.Context, name string) (registry.Namespace, error) {
-	reader, err := registry.Open(ctx, d.config)
+func (w *Writer) Lookup(ctx context.Context, name string) (registry.Namespace, error) {
+	reader, err := registry.Open(ctx, w.config)
 	if err != nil {
 		return registry.Namespace{}, err
 	}
@@ -83,32 +84,32 @@ func (d *Writer) Lookup(ctx context.Context, name string) (registry.Namespace, e
 // has published under the same ID. Without a Producer there is no epoch to
 // check. The Producer lapses with this Writer, or on Kafka unless Publish or
 // Maintain renews it.
-func (d *Writer) Publish(ctx context.Context, ns registry.Namespace, takeOver bool) error {
-	return d.write(ctx, ns.Name, func(base store.Snapshot) error {
-		d.publishes.Add(1)
-		return d.reconcile(ctx, base, ns, takeOver)
+func (w *Writer) Publish(ctx context.Context, ns registry.Namespace, takeOver bool) error {
+	return w.write(ctx, ns.Name, func(base store.Snapshot) error {
+		w.publishes.Add(1)
+		return w.reconcile(ctx, base, ns, takeOver)
 	})
 }
 
 // Remove deletes a namespace, if it is there, whoever owns it.
-func (d *Writer) Remove(ctx context.Context, name string) error {
-	return d.write(ctx, name, func(base store.Snapshot) error { return d.store.Remove(ctx, name, base) })
+func (w *Writer) Remove(ctx context.Context, name string) error {
+	return w.write(ctx, name, func(base store.Snapshot) error { return w.store.Remove(ctx, name, base) })
 }
 
 // write gives change the namespace as it stands, anew after each conflict.
-func (d *Writer) write(ctx context.Context, name string, change func(base store.Snapshot) error) error {
+func (w *Writer) write(ctx context.Context, name string, change func(base store.Snapshot) error) error {
 	const maxConflicts, conflictPause = 25, 20 * time.Millisecond
 	if err := wire.CheckNamespace(name); err != nil {
 		return retry.Permanent(err)
 	}
 	select {
-	case d.writing <- struct{}{}:
-		defer func() { <-d.writing }()
+	case w.writing <- struct{}{}:
+		defer func() { <-w.writing }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	for conflicts := 0; ; conflicts++ {
-		base, err := d.store.Read(ctx, name)
+		base, err := w.store.Read(ctx, name)
 		if err == nil {
 			err = change(base)
 		}
@@ -121,64 +122,51 @@ func (d *Writer) write(ctx context.Context, name string, change func(base store.
 	}
 }
 
-func (d *Writer) reconcile(ctx context.Context, base store.Snapshot, ns registry.Namespace, takeOver bool) error {
-	entry := entryOf(ns)
-	err := admit(base, &entry, takeOver)
+func (w *Writer) reconcile(ctx context.Context, base store.Snapshot, ns registry.Namespace, takeOver bool) error {
+	epoch, err := admit(base, ns, takeOver)
 	var want store.Nodes
 	if err == nil {
-		want, err = entry.Encode()
+		want, err = Encode(ns, epoch)
 	}
 	if err != nil {
-		return fmt.Errorf("register namespace %q at %s: %w", ns.Name, d.store, err)
+		return fmt.Errorf("register namespace %q at %s: %w", ns.Name, w.store, err)
 	}
 	if changes := differences(base, want); len(changes) > 0 {
-		if err := d.store.Commit(ctx, ns.Name, base, changes); err != nil {
+		if err := w.store.Commit(ctx, ns.Name, base, changes); err != nil {
 			return err
 		}
 	}
 	if ns.Producer == nil {
 		return nil
 	}
-	return d.store.Renew(ctx, ns.Name)
+	return w.store.Renew(ctx, ns.Name)
 }
 
-func entryOf(ns registry.Namespace) node.Entry {
-	entry := node.Entry{Producer: (*node.Producer)(ns.Producer), Head: node.Head{
-		ID: ns.ID, Source: node.Source(ns.Source), Brokers: ns.Brokers,
-		MarksTopic: ns.MarksTopic, SchemasTopic: ns.SchemasTopic, RequestsTopic: ns.RequestsTopic,
-	}}
+// admit decides whether ns may replace base, and returns the epoch for its head.
+func admit(base store.Snapshot, ns registry.Namespace, takeOver bool) (epoch int64, err error) {
 	if ns.Producer != nil {
-		entry.Head.Epoch = ns.Producer.Epoch
+		epoch = ns.Producer.Epoch
 	}
-	for _, table := range ns.Tables {
-		entry.Tables = append(entry.Tables, node.Table(table))
-	}
-	return entry
-}
-
-// admit decides whether entry may replace base, and carries the epoch over.
-func admit(base store.Snapshot, entry *node.Entry, takeOver bool) error {
 	if !base.Exists() {
-		return nil
+		return epoch, nil
 	}
-	theirs, err := node.DecodeHead(base.Nodes)
-	ours := &entry.Head
+	theirs, err := node.DecodeHead[registry.Source](base.Nodes)
 	switch {
 	case takeOver && errors.Is(err, node.ErrDamaged):
 	case err != nil:
-		return err
-	case theirs.Source != ours.Source && !takeOver:
-		return retry.Permanentf("it %w, %q of system %q, and the source is %q of system %q: choose another namespace, "+
+		return 0, err
+	case theirs.Source != ns.Source && !takeOver:
+		return 0, retry.Permanentf("it %w, %q of system %q, and the source is %q of system %q: choose another namespace, "+
 			"or run `unbottle drop` on this one if its database is gone for good", ErrOwned,
-			theirs.Source.Database, theirs.Source.SystemID, ours.Source.Database, ours.Source.SystemID)
-	case theirs.ID != ours.ID:
-	case entry.Producer == nil:
-		ours.Epoch = theirs.Epoch
-	case ours.Epoch < theirs.Epoch:
-		return fmt.Errorf("it %w, of epoch %d, and this one's is %d; if none has run and Kafka has lost records, "+
-			"delete the namespace from the registry", ErrSuperseded, theirs.Epoch, ours.Epoch)
+			theirs.Source.Database, theirs.Source.SystemID, ns.Source.Database, ns.Source.SystemID)
+	case theirs.ID != ns.ID:
+	case ns.Producer == nil:
+		return theirs.Epoch, nil
+	case epoch < theirs.Epoch:
+		return 0, fmt.Errorf("it %w, of epoch %d, and this one's is %d; if none has run and Kafka has lost records, "+
+			"delete the namespace from the registry", ErrSuperseded, theirs.Epoch, epoch)
 	}
-	return nil
+	return epoch, nil
 }
 
 // differences returns the changes that turn base into want.

@@ -22,9 +22,9 @@ func TestAddresses(t *testing.T) {
 
 func TestBadSettingsAreRefusedWithoutEchoingSecrets(t *testing.T) {
 	configs := []Config{
-		{Address: "zk://a", ZooKeeper: ZooKeeperConfig{Password: "hunter2"}},
-		{Address: "zk://a", ZooKeeper: ZooKeeperConfig{Username: "me:hunter2", Password: "x"}},
-		{Address: "zk://a", ZooKeeper: ZooKeeperConfig{Username: "me"}},
+		{Address: "zk://a", Password: "hunter2"},
+		{Address: "zk://a", Username: "me:hunter2", Password: "x"},
+		{Address: "zk://a", Username: "me"},
 	}
 	for _, address := range []string{
 		"", "a:2181", "zk", "zk://", "zk://,", "zk://a:0", "zk://a:65536", "zk://a b", "zk://a/../b", "zk://a//b", "kafka://a/b",

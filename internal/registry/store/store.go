@@ -37,18 +37,14 @@ var (
 	ErrClosed = retry.Permanentf("the registry is closed")
 )
 
-// Config is registry.Config, which documents it.
+// Config says where a store is and how to connect. See registry.Config.
 type Config struct {
-	Address   string
-	ZooKeeper ZooKeeperConfig
-	Kafka     []kgo.Opt
-	Logger    *slog.Logger
-}
-
-// ZooKeeperConfig is registry.ZooKeeperConfig.
-type ZooKeeperConfig struct {
+	Address string
+	// Username, Password and TLS are for ZooKeeper.
 	Username, Password string
 	TLS                *tls.Config
+	Kafka              []kgo.Opt
+	Logger             *slog.Logger
 }
 
 // Nodes maps the names of a namespace's nodes to their JSON. Among changes, nil
@@ -115,7 +111,7 @@ func New(cfg Config) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if auth := cfg.ZooKeeper; (auth.Username == "") != (auth.Password == "") || strings.Contains(auth.Username, ":") {
+	if (cfg.Username == "") != (cfg.Password == "") || strings.Contains(cfg.Username, ":") {
 		return nil, retry.Permanentf("the ZooKeeper credentials are malformed: give both a user, without a colon, and a password")
 	}
 	s := &Store{Log: cfg.Logger, address: addr, turn: make(chan struct{}, 1)}
@@ -124,7 +120,7 @@ func New(cfg Config) (*Store, error) {
 	}
 	s.open, s.shut = context.WithCancel(context.Background())
 	if addr.scheme == zooKeeperScheme {
-		s.backend = &zooKeeper{address: addr, config: cfg.ZooKeeper, open: s.open}
+		s.backend = &zooKeeper{address: addr, config: cfg, open: s.open}
 	} else {
 		s.backend = newKafka(addr.hosts, cfg.Kafka, s.Log)
 	}

@@ -18,7 +18,7 @@ import (
 // tells whether any has changed.
 type zooKeeper struct {
 	address  address
-	config   ZooKeeperConfig
+	config   Config
 	open     context.Context
 	session  *session
 	sessions sync.WaitGroup
