@@ -9,7 +9,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-versions chaos bench lint up down deps
+.PHONY: help demo build dist test test-quick test-versions chaos bench lint up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -32,6 +32,9 @@ dist: ## Build static binaries for Linux and macOS in dist/
 # Go's test cache sees neither the servers nor the command that tests build.
 test: deps ## Run every test with the race detector, on real servers
 	go test -race -count=1 -timeout=30m ./...
+
+test-quick: ## Run every test that needs no server
+	go test -short -exec "$(CURDIR)/scripts/without-servers" ./...
 
 test-versions: deps $(PG_VERSIONS:%=$(PG_CACHE)/postgres-%/bin/postgres) ## Run the round trips on Postgres 14, 18 and the installed one
 	for bin in $(PG_VERSIONS:%="$(PG_CACHE)/postgres-%/bin") "$$PG_BIN"; do \

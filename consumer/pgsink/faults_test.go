@@ -74,15 +74,15 @@ func TestTheSwapFencesARival(t *testing.T) {
 
 func TestALostCommitReplyRepeatsNothing(t *testing.T) {
 	l := newLab(t, journalSchema)
-	links := l.useProxy()
+	proxy := l.useProxy()
 	l.startMirror(plainly)
 	l.await(l.Commit(entry(1)))
 	second, release := l.block(entry(2))
-	writer := links()[1]
-	writer.deaf.Store(true)
+	writer := proxy.Conns()[1]
+	writer.LoseReplies()
 	release()
 	l.await(second)
-	writer.client.Close()
+	writer.Client.Close()
 	l.await(l.Commit(entry(3)))
 	if l.expect(allEntries, "1 2 3"); l.state().Retries != 1 {
 		t.Errorf("reported %+v", l.state())
@@ -91,12 +91,11 @@ func TestALostCommitReplyRepeatsNothing(t *testing.T) {
 
 func TestAHalfOpenConnectionIsGivenUpButALockIsWaitedFor(t *testing.T) {
 	l := newLab(t, journalSchema)
-	links := l.useProxy()
+	proxy := l.useProxy()
 	l.startMirror(plainly)
 	l.await(l.Commit(entry(1)))
 	_, release := l.block(entry(2))
-	links()[1].deaf.Store(true)
-	links()[1].mute.Store(true)
+	proxy.Conns()[1].HalfOpen()
 	if l.eventually("the warning", func() bool { return l.logged("waiting for a lock") }); l.state().Retries != 0 {
 		t.Errorf("reported %+v", l.state())
 	}
@@ -107,7 +106,7 @@ func TestAHalfOpenConnectionIsGivenUpButALockIsWaitedFor(t *testing.T) {
 
 func TestAStandbyGetsPastAFrozenPredecessor(t *testing.T) {
 	l := newLab(t, "CREATE TABLE journal (n int PRIMARY KEY)")
-	direct, links := l.cfg, l.useProxy()
+	direct, proxy := l.cfg, l.useProxy()
 	frozen := make(chan struct{})
 	l.startRun(func(ctx context.Context, tx pgx.Tx, txn *unbottle.Transaction) error {
 		err := copyEntries(ctx, tx, txn)
@@ -120,7 +119,7 @@ func TestAStandbyGetsPastAFrozenPredecessor(t *testing.T) {
 	l.cfg = direct
 	l.startMirror(plainly)
 	l.eventually("the standby", func() bool { return l.state().Standby })
-	links()[0].server.Close() // as the lease's end would
+	proxy.Conns()[0].Server.Close() // as the lease's end would
 	l.await(first)
 	l.expect(allEntries, "1")
 }

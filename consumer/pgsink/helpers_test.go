@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/url"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +14,7 @@ import (
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -179,70 +178,13 @@ func (l *lab) useRole() string {
 	return role
 }
 
-// link is one connection through a proxy.
-type link struct {
-	client, server net.Conn
-	// deaf loses what the server sends, and mute what the client sends.
-	deaf, mute atomic.Bool
-}
-
-// useProxy makes the sink connect through a proxy, and returns a getter of its
-// links. A sink's first is for its lock, and its second for writing.
-func (l *lab) useProxy() func() []*link {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	l.must(err)
-	var (
-		address string
-		mu      sync.Mutex
-		links   []*link
-		pumps   sync.WaitGroup
-	)
-	l.editTarget(func(u *url.URL) { address, u.Host, u.RawQuery = u.Host, listener.Addr().String(), "sslmode=disable" })
-	pump := func(to, from net.Conn, lost *atomic.Bool) {
-		for buffer := make([]byte, 64<<10); ; {
-			n, err := from.Read(buffer)
-			if !lost.Load() {
-				_, _ = to.Write(buffer[:n]) // the other pump notices a failure
-			}
-			if err != nil && !lost.Load() {
-				to.Close()
-			}
-			if err != nil {
-				return
-			}
-		}
-	}
-	pumps.Go(func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			server, err := net.Dial("tcp", address)
-			if err != nil {
-				client.Close()
-				continue
-			}
-			k := &link{client: client, server: server}
-			mu.Lock()
-			links = append(links, k)
-			mu.Unlock()
-			pumps.Go(func() { pump(server, client, &k.mute) })
-			pumps.Go(func() { pump(client, server, &k.deaf) })
-		}
+// useProxy makes the sink connect through a proxy. A sink's first connection is
+// for its lock, and its second for writing.
+func (l *lab) useProxy() (proxy *faultproxy.Proxy) {
+	l.editTarget(func(u *url.URL) {
+		proxy = faultproxy.New(l, u.Host)
+		u.Host = proxy.Addr
+		u.RawQuery = "sslmode=disable"
 	})
-	all := func() []*link {
-		mu.Lock()
-		defer mu.Unlock()
-		return links
-	}
-	l.Cleanup(func() {
-		listener.Close()
-		for _, k := range all() {
-			k.client.Close()
-			k.server.Close()
-		}
-		pumps.Wait()
-	})
-	return all
+	return proxy
 }

@@ -3,9 +3,12 @@ package cli
 import (
 	"regexp"
 	"testing"
+
+	"github.com/unbottle/unbottle/internal/testenv"
 )
 
 func TestDemoPrintsItsMeasurements(t *testing.T) {
+	testenv.NeedsServer(t)
 	output := expectCommand(t, "demo --duration 2s", exitOK, "Every read of unbottle's copy was consistent.")
 	for _, row := range []string{`inconsistent reads +\(\d+%\) [1-9][\d,]* +0\n`, `at the end +yes +yes\n`} {
 		if !regexp.MustCompile(row).MatchString(output) {

@@ -24,6 +24,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 
 // options has the test fail if the demo leaves a server's folder or a topic.
 func options(t *testing.T, brokers []string, address string) Options {
+	testenv.NeedsServer(t)
 	// The servers' account could not reach the test's own temporary folder.
 	dir, err := os.MkdirTemp("", "unbottle-demo-test-")
 	require.NoError(t, err)

@@ -10,10 +10,10 @@ import (
 )
 
 var (
-	sharedKafka = shared(func() (*jvm.Cluster, error) {
+	sharedKafka = sharedServer(func() (*jvm.Cluster, error) {
 		return jvm.StartKafka(context.Background(), jvm.Options{})
 	})
-	sharedZooKeeper = shared(func() (*jvm.Cluster, error) {
+	sharedZooKeeper = sharedServer(func() (*jvm.Cluster, error) {
 		return jvm.StartZooKeeper(context.Background(), jvm.Options{})
 	})
 )
@@ -34,6 +34,7 @@ func ZooKeeper(t testing.TB) string {
 // describes. extraProperties may be nil.
 func KafkaCluster(t testing.TB, nodes int, extraProperties map[string]string) *Cluster {
 	t.Helper()
+	NeedsServer(t)
 	cluster, err := jvm.StartKafka(t.Context(), jvm.Options{Nodes: nodes, Settings: extraProperties})
 	require.NoError(t, err)
 	t.Cleanup(cluster.Stop)
@@ -43,6 +44,7 @@ func KafkaCluster(t testing.TB, nodes int, extraProperties map[string]string) *C
 // ZooKeeperEnsemble starts ZooKeeper for this test alone. extraConfig may be nil.
 func ZooKeeperEnsemble(t testing.TB, nodes int, extraConfig map[string]string) *Cluster {
 	t.Helper()
+	NeedsServer(t)
 	cluster, err := jvm.StartZooKeeper(t.Context(), jvm.Options{Nodes: nodes, Settings: extraConfig})
 	require.NoError(t, err)
 	t.Cleanup(cluster.Stop)

@@ -11,6 +11,7 @@ import (
 // Java returns the java program of a JDK, which can also run source files.
 func Java(t testing.TB) string {
 	t.Helper()
+	NeedsServer(t)
 	java, err := jvm.Java()
 	require.NoError(t, err)
 	return java
@@ -20,6 +21,7 @@ func Java(t testing.TB) string {
 // a POM, given as its text. Maven fetches them the first time.
 func Classpath(t testing.TB, pom []byte) string {
 	t.Helper()
+	NeedsServer(t)
 	classpath, err := jvm.Classpath(t.Context(), pom)
 	require.NoError(t, err)
 	return classpath

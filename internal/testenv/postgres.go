@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	sharedSource = shared(startPostgres)
-	sharedTarget = shared(startPostgres)
+	sharedSource = sharedServer(startPostgres)
+	sharedTarget = sharedServer(startPostgres)
 )
 
 func startPostgres() (*pgserver.Server, error) {
@@ -46,6 +46,7 @@ func sharedDatabase(t testing.TB, server *pgserver.Server) *DB {
 // Postgres starts a server for this test alone. settings may be nil.
 func Postgres(t testing.TB, settings map[string]string) *pgserver.Server {
 	t.Helper()
+	NeedsServer(t)
 	server, err := pgserver.Start(t.Context(), pgserver.Options{Settings: settings})
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)

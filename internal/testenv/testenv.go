@@ -2,7 +2,8 @@
 //
 // Shared servers start on first use, once per test binary, on free loopback
 // ports. Tests keep apart on them by taking their own [Database] and
-// [Namespace]. A server that cannot start fails the test; nothing is skipped.
+// [Namespace]. A server that cannot start fails the test. Only under -short,
+// which starts none, does asking for one skip the test.
 // A package that uses shared servers or [Binary] must have:
 //
 //	func TestMain(m *testing.M) { testenv.Main(m) }
@@ -34,6 +35,25 @@ func Main(m *testing.M) {
 	defer stopsMu.Unlock()
 	for _, stop := range stops {
 		stop()
+	}
+}
+
+// NeedsServer skips the test under -short. All here that gives a server calls
+// it, so only a test that starts one by other means has to.
+func NeedsServer(t testing.TB) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("needs a server")
+	}
+}
+
+// sharedServer is shared, for something that -short does without.
+func sharedServer[T interface{ Stop() }](start func() (T, error)) func(testing.TB) T {
+	get := shared(start)
+	return func(t testing.TB) T {
+		t.Helper()
+		NeedsServer(t)
+		return get(t)
 	}
 }
 

@@ -3,24 +3,24 @@ package chaos
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
-	"runtime"
-	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kerr"
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kmsg"
+	"go.uber.org/goleak"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/producer"
 	"github.com/unbottle/unbottle/registry"
 )
@@ -74,33 +74,24 @@ func TestOneStalledPartitionStaysWithinTheBudget(t *testing.T) {
 // detector. It counts goroutines, so it does not run in parallel.
 func TestNothingOutlivesItsOwner(t *testing.T) {
 	w := scenarioOn(t, newDatabase(t, testenv.Database(t), nil))
-	zooKeeper := network{newProxy(t, testenv.ZooKeeper(t))}
-	networks := map[string]network{"the source": w.source.network, "the target": w.target.network, "Kafka": w.kafka, "ZooKeeper": zooKeeper}
-	before := libraryGoroutines()
+	zooKeeper := faultproxy.Network{faultproxy.New(t, testenv.ZooKeeper(t))}
+	networks := map[string]faultproxy.Network{"the source": w.source.Network, "the target": w.target.Network, "Kafka": w.kafka, "ZooKeeper": zooKeeper}
+	before := goleak.IgnoreCurrent()
 	settle := func(when string) {
 		t.Helper()
 		// Peers and the scheduler need a moment to show what has already happened.
-		var left []string
-		for begun := time.Now(); time.Since(begun) < 3*time.Second; time.Sleep(10 * time.Millisecond) {
-			left = nil
-			for id, stack := range libraryGoroutines() {
-				if before[id] == "" {
-					left = append(left, stack)
-				}
-			}
+		require.EventuallyWithT(t, func(t *assert.CollectT) {
 			for name, n := range networks {
-				if open := len(n.open()); open > 0 {
-					left = append(left, fmt.Sprintf("%d connections to %s", open, name))
-				}
+				assert.Empty(t, n.Conns(), "connections to %s", name)
 			}
-			if len(left) == 0 {
-				return
-			}
+		}, 3*time.Second, 10*time.Millisecond, "after stopping %s", when)
+		for _, n := range networks {
+			n.Cut() // ends what the proxies and the broker keep for half-open connections
 		}
-		t.Fatalf("left after stopping %s:\n%s", when, strings.Join(left, "\n\n"))
+		testenv.RequireNoLeak(t, 3*time.Second, before)
 	}
 
-	w.registry = "zk://" + zooKeeper[0].addr
+	w.registry = "zk://" + zooKeeper[0].Addr
 	held := w.holdFirstSnapshot()
 	stop := w.goProduce()
 	w.awaitRefusal(held)
@@ -110,7 +101,7 @@ func TestNothingOutlivesItsOwner(t *testing.T) {
 
 	stop = w.goPipeline()
 	for _, n := range networks {
-		n.cut()
+		n.Cut()
 		w.transfers(5)
 		w.awaitApplied()
 	}
@@ -120,8 +111,8 @@ func TestNothingOutlivesItsOwner(t *testing.T) {
 	stop = w.goPipeline()
 	w.awaitApplied()
 	for _, n := range networks {
-		for _, l := range n.open() {
-			l.halfOpen()
+		for _, l := range n.Conns() {
+			l.HalfOpen()
 		}
 	}
 	w.beat()
@@ -154,7 +145,7 @@ func (w *world) goRun(run func(context.Context) error) (stop func()) {
 
 func (w *world) goProduce() (stop func()) {
 	p, err := producer.New(producer.Config{
-		Source: w.source.proxied(), Brokers: w.kafka.addrs(), Registry: w.registry, Namespace: w.namespace, Logger: quiet,
+		Source: w.source.proxied(), Brokers: w.kafka.Addrs(), Registry: w.registry, Namespace: w.namespace, Logger: quiet,
 	})
 	require.NoError(w.t, err)
 	return w.goRun(p.Run)
@@ -184,15 +175,4 @@ func (w *world) goPipeline() (stop func()) {
 			stop()
 		}
 	}
-}
-
-// libraryGoroutines returns, by id, the stacks of all but the tests' and the broker's.
-func libraryGoroutines() map[string]string {
-	buffer, stacks := make([]byte, 8<<20), map[string]string{}
-	for stack := range strings.SplitSeq(string(buffer[:runtime.Stack(buffer, true)]), "\n\n") {
-		if !strings.Contains(stack, "/test/chaos.") && !strings.Contains(stack, "/kfake") {
-			stacks[strings.Fields(stack)[1]] = stack
-		}
-	}
-	return stacks
 }

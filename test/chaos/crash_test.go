@@ -56,7 +56,7 @@ func TestKillBetweenRowsAndTheirMark(t *testing.T) {
 	before := w.records("documents")
 	fault := w.strandRows()
 	producer.kill()
-	w.kafka.cut()
+	w.kafka.Cut()
 	fault.Remove()
 
 	w.produce()
@@ -69,12 +69,12 @@ func TestKillBetweenRowsAndTheirMark(t *testing.T) {
 func TestKillBetweenAMarkAndItsConfirmation(t *testing.T) {
 	w := scenario(t)
 	producer, _, _ := w.run()
-	w.source.linksWhere("backend_type = 'walsender'")[0].upLost.Store(true)
+	w.source.connsWhere("backend_type = 'walsender'")[0].LoseRequests()
 	unconfirmed := w.source.LSN(t)
 	w.transfers(10)
 	w.catchUp()
 	producer.kill()
-	w.source.cut()
+	w.source.Cut()
 	if !ask[bool](w.source, fmt.Sprintf("SELECT confirmed_flush_lsn <= '%s'", unconfirmed)+ourSlot) {
 		t.Fatal("the slot moved, though no confirmation got through")
 	}
@@ -144,7 +144,7 @@ func TestKillDuringTheTargetsCommit(t *testing.T) {
 	_, err := gate.Exec(t.Context(), "SELECT pg_advisory_lock(7)")
 	require.NoError(t, err)
 	w.source.Query(t, "INSERT INTO documents VALUES (0, 'once')")
-	w.await("the commit to begin", func() bool { return len(w.target.linksWhere("wait_event = 'advisory'")) > 0 })
+	w.await("the commit to begin", func() bool { return len(w.target.connsWhere("wait_event = 'advisory'")) > 0 })
 	applier.kill()
 	require.NoError(t, gate.Close(t.Context()))
 	w.await("the commit to end", func() bool { return ask[bool](w.target, "SELECT true FROM documents WHERE id = 0") })
@@ -207,7 +207,7 @@ func TestADeposedProducersMarkDoesNotCount(t *testing.T) {
 	})
 	w.transfers(3)
 	<-caught
-	w.source.cut()
+	w.source.Cut()
 	successor := w.produce()
 	w.catchUp()
 

@@ -13,6 +13,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
 )
 
@@ -64,11 +66,11 @@ func allFaults() []fault {
 	for _, n := range []struct {
 		name   string
 		weight int
-		find   func(*storm) network
+		find   func(*storm) faultproxy.Network
 	}{
-		{"source", 3, func(s *storm) network { return s.source.network }},
-		{"target", 3, func(s *storm) network { return s.target.network }},
-		{"Kafka", 3, func(s *storm) network { return s.kafka }},
+		{"source", 3, func(s *storm) faultproxy.Network { return s.source.Network }},
+		{"target", 3, func(s *storm) faultproxy.Network { return s.target.Network }},
+		{"Kafka", 3, func(s *storm) faultproxy.Network { return s.kafka }},
 		{"ZooKeeper", 1, toZooKeeper},
 	} {
 		subject := n.name + " link"
@@ -81,7 +83,7 @@ func allFaults() []fault {
 	return faults
 }
 
-func toZooKeeper(s *storm) network { return s.zooKeeper }
+func toZooKeeper(s *storm) faultproxy.Network { return s.zooKeeper }
 
 func pickFaults(r *rand.Rand, count int, long bool) (picked []fault) {
 	var urn []fault
@@ -139,34 +141,34 @@ func shutDownSource(s *storm, _ *rand.Rand) func() {
 	return func() { require.NoError(s.t, s.source.server.Restart(s.t.Context())) }
 }
 
-func cut(find func(*storm) network) strike {
+func cut(find func(*storm) faultproxy.Network) strike {
 	return func(s *storm, _ *rand.Rand) func() {
-		find(s).cut()
+		find(s).Cut()
 		return nil
 	}
 }
 
-func away(find func(*storm) network) strike {
+func away(find func(*storm) faultproxy.Network) strike {
 	return func(s *storm, _ *rand.Rand) func() {
-		find(s).setAway(true)
-		return func() { find(s).setAway(false) }
+		find(s).SetAway(true)
+		return func() { find(s).SetAway(false) }
 	}
 }
 
-func slow(find func(*storm) network) strike {
+func slow(find func(*storm) faultproxy.Network) strike {
 	return func(s *storm, r *rand.Rand) func() {
-		find(s).setDelay(time.Duration(20+r.IntN(300)) * time.Millisecond)
-		return func() { find(s).setDelay(0) }
+		find(s).SetDelay(time.Duration(20+r.IntN(300)) * time.Millisecond)
+		return func() { find(s).SetDelay(0) }
 	}
 }
 
 // halfOpen takes all connections or about half of them, and never gives them back.
-func halfOpen(find func(*storm) network) strike {
+func halfOpen(find func(*storm) faultproxy.Network) strike {
 	return func(s *storm, r *rand.Rand) func() {
 		all := r.IntN(2) == 0
-		for _, l := range find(s).open() {
+		for _, l := range find(s).Conns() {
 			if all || r.IntN(2) == 0 {
-				l.halfOpen()
+				l.HalfOpen()
 			}
 		}
 		return nil
@@ -235,6 +237,7 @@ type cluster struct {
 }
 
 func newCluster(t *testing.T, start func(context.Context, jvm.Options) (*jvm.Cluster, error), options jvm.Options) *cluster {
+	testenv.NeedsServer(t)
 	nodes, err := start(t.Context(), options)
 	require.NoError(t, err)
 	c := &cluster{Cluster: nodes}

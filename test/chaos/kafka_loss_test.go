@@ -12,7 +12,7 @@ import (
 // read returns the records of a topic's partition.
 func (w *world) read(name string, partition int32) (records []*kgo.Record) {
 	w.t.Helper()
-	client, err := kgo.NewClient(kgo.SeedBrokers(w.kafka.addrs()...),
+	client, err := kgo.NewClient(kgo.SeedBrokers(w.kafka.Addrs()...),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{w.topic(name): {partition: kgo.NewOffset().AtStart()}}))
 	require.NoError(w.t, err)
 	defer client.Close()

@@ -56,7 +56,7 @@ func (w *world) start(subcommand string, args ...string) *process {
 
 func (w *world) produce(args ...string) *process {
 	return w.start("produce", append(args, "--source", w.source.proxied()+"&application_name=NAME",
-		"--brokers", strings.Join(w.kafka.addrs(), ","), "--partitions", "3", "--spill-dir", w.spillDir)...)
+		"--brokers", strings.Join(w.kafka.Addrs(), ","), "--partitions", "3", "--spill-dir", w.spillDir)...)
 }
 
 // apply and tail have the smallest budget, so that large transactions spill.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
 )
 
@@ -30,7 +31,7 @@ type storm struct {
 	*world
 	random           *rand.Rand
 	brokers, keepers *cluster
-	zooKeeper        network
+	zooKeeper        faultproxy.Network
 
 	producers, appliers [2]*process
 	consumer            *process
@@ -73,21 +74,21 @@ func newStorm(t *testing.T, seed uint64) *storm {
 	}
 	s := &storm{random: rand.New(rand.NewPCG(seed, 0)), struck: map[string]int{}}
 	s.world = newWorld(t, ownDatabase(t, testenv.Postgres(t, nil)), ownDatabase(t, testenv.Postgres(t, nil)))
-	var kafka network
+	var kafka faultproxy.Network
 	s.brokers = newCluster(t, jvm.StartKafka, jvm.Options{
 		Nodes: nodes, Settings: map[string]string{"broker.session.timeout.ms": "4000"},
 		Advertise: func(addr string) string {
-			kafka = append(kafka, newProxy(t, addr))
-			return kafka[len(kafka)-1].addr
+			kafka = append(kafka, faultproxy.New(t, addr))
+			return kafka[len(kafka)-1].Addr
 		},
 	})
 	s.keepers = newCluster(t, jvm.StartZooKeeper, jvm.Options{
 		Nodes: nodes, Settings: map[string]string{"maxSessionTimeout": fmt.Sprint(zooKeeperSession.Milliseconds())},
 	})
 	for _, addr := range s.keepers.Addrs() {
-		s.zooKeeper = append(s.zooKeeper, newProxy(t, addr))
+		s.zooKeeper = append(s.zooKeeper, faultproxy.New(t, addr))
 	}
-	s.useKafka(kafka, "zk://"+strings.Join(s.zooKeeper.addrs(), ","))
+	s.useKafka(kafka, "zk://"+strings.Join(s.zooKeeper.Addrs(), ","))
 	s.supervise = s.revive
 	return s
 }
@@ -156,7 +157,7 @@ func (s *storm) round(most int) int {
 			heal()
 		}
 	}
-	s.source.setDelay(0)
+	s.source.SetDelay(0)
 	if s.afterRound != nil {
 		s.afterRound()
 		s.afterRound = nil
@@ -191,7 +192,7 @@ func (s *storm) awaitCopy() {
 	for before, begun := copies(), time.Now(); copies() == before && time.Since(begun) < 4*time.Second; {
 		time.Sleep(2 * time.Millisecond)
 	}
-	s.source.setDelay(100 * time.Millisecond)
+	s.source.SetDelay(100 * time.Millisecond)
 }
 
 func (s *storm) summarize(seed uint64, states int) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
@@ -47,7 +48,7 @@ func TestAFrozenApplierIsReplacedAndThenWoken(t *testing.T) {
 	_, err := gate.Exec(t.Context(), "BEGIN; SELECT FROM documents WHERE id = 50 FOR UPDATE")
 	require.NoError(t, err)
 	w.source.Query(t, "UPDATE accounts SET tier = 1; UPDATE documents SET body = 'frozen'")
-	w.await("the applier to wait", func() bool { return len(w.target.linksWhere("wait_event_type = 'Lock'")) > 0 })
+	w.await("the applier to wait", func() bool { return len(w.target.connsWhere("wait_event_type = 'Lock'")) > 0 })
 	old.freeze()
 	require.NoError(t, gate.Close(t.Context()))
 	stop := w.load(1)
@@ -62,12 +63,12 @@ func TestAFrozenApplierIsReplacedAndThenWoken(t *testing.T) {
 func TestKafkaAwayForLongerThanWALSenderTimeout(t *testing.T) {
 	w := scenario(t)
 	w.run()
-	w.kafka.setAway(true)
+	w.kafka.SetAway(true)
 	// More than the producer queues, so that it stops reading.
 	w.source.Query(t, "INSERT INTO documents SELECT n, repeat(md5(n::text), 50) FROM generate_series(101, 13000) n")
 	w.transfers(20)
 	time.Sleep(pgdial.Lease + 3*time.Second)
-	w.kafka.setAway(false)
+	w.kafka.SetAway(false)
 	w.check()
 }
 
@@ -93,7 +94,7 @@ func TestOneHalfOpenConnectionToTheSource(t *testing.T) {
 	t.Run("stream", func(t *testing.T) {
 		w := scenario(t)
 		w.run()
-		w.source.linksWhere("backend_type = 'walsender'")[0].halfOpen()
+		w.source.connsWhere("backend_type = 'walsender'")[0].HalfOpen()
 		w.check()
 	})
 	t.Run("copy", func(t *testing.T) {
@@ -134,9 +135,9 @@ func TestOneHalfOpenConnectionToTheSource(t *testing.T) {
 func (w *world) loseLinks(condition string) {
 	w.t.Helper()
 	w.await("a connection where "+condition, func() bool {
-		links := w.source.linksWhere(condition)
+		links := w.source.connsWhere(condition)
 		for _, l := range links {
-			l.halfOpen()
+			l.HalfOpen()
 		}
 		return len(links) > 0
 	})
@@ -144,7 +145,7 @@ func (w *world) loseLinks(condition string) {
 
 // withFailoverSlot runs a pipeline on Postgres 17 or later, and returns once a
 // standby has the producer's slot.
-func withFailoverSlot(t *testing.T) (w *world, producer *process, standby *pgserver.Server, link *proxy) {
+func withFailoverSlot(t *testing.T) (w *world, producer *process, standby *pgserver.Server, link *faultproxy.Proxy) {
 	t.Parallel()
 	binDir := os.Getenv("PG17_BIN")
 	w = scenarioOn(t, ownDatabase(t, startServer(t, pgserver.Options{BinDir: binDir})))
@@ -172,7 +173,7 @@ func TestAPromotedStandbyCarriesOn(t *testing.T) {
 	w.source.Exec(t, "ALTER SYSTEM SET synchronized_standby_slots = 'standby'; SELECT pg_reload_conf()")
 	w.transfers(20)
 	w.catchUp()
-	w.source.setAway(true)
+	w.source.SetAway(true)
 	w.transfers(21) // which only the promoted standby can publish
 	w.earlier = w.history()
 	written := w.source.LSN(t)
@@ -195,7 +196,7 @@ func TestAPromotedStandbyCarriesOn(t *testing.T) {
 
 func TestAFailoverThatLostCommits(t *testing.T) {
 	w, producer, standby, link := withFailoverSlot(t)
-	network{link}.setAway(true)
+	link.SetAway(true)
 	w.transfers(20)
 	w.catchUp()
 	w.failOver(standby, func() {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
@@ -67,7 +69,7 @@ func TestASlotThatWasInvalidated(t *testing.T) {
 	w := scenarioWithOwnSource(t)
 	producer, _, _ := w.run()
 	producer.freeze()
-	w.source.cut()
+	w.source.Cut()
 	w.source.Exec(t, `SELECT pg_drop_replication_slot('history_' || current_database());
 		ALTER SYSTEM SET max_slot_wal_keep_size = 0; SELECT pg_reload_conf();`)
 	w.await("the slot to be lost", func() bool {
@@ -99,6 +101,7 @@ func serverDir(t *testing.T) string {
 }
 
 func startServer(t *testing.T, options pgserver.Options) *pgserver.Server {
+	testenv.NeedsServer(t)
 	server, err := pgserver.Start(t.Context(), options)
 	require.NoError(t, err)
 	t.Cleanup(server.Stop)
@@ -118,7 +121,7 @@ func TestASourceRestoredFromAnOlderCopy(t *testing.T) {
 			w.source.Query(t, rewriteDocuments("DELETE FROM", 500))
 			w.catchUp()
 
-			w.source.setAway(true)
+			w.source.SetAway(true)
 			w.source.server.Stop()
 			w.source.moveTo(startServer(t, pgserver.Options{Dir: older}))
 			if writesOn {
@@ -126,23 +129,23 @@ func TestASourceRestoredFromAnOlderCopy(t *testing.T) {
 				w.source.Query(t, "SELECT pg_switch_wal()")
 				w.transfers(6)
 			}
-			w.source.setAway(false)
+			w.source.SetAway(false)
 			w.refusesThenReseeds(producer, reason)
 		})
 	}
 }
 
 // standbyOf starts a physical standby that follows through a proxy.
-func (w *world) standbyOf(binDir string, settings map[string]string) (*pgserver.Server, *proxy) {
+func (w *world) standbyOf(binDir string, settings map[string]string) (*pgserver.Server, *faultproxy.Proxy) {
 	t := w.t
-	link, dir := newProxy(t, *w.source.network[0].to.Load()), serverDir(t)
+	link, dir := faultproxy.New(t, w.source.Network[0].Server()), serverDir(t)
 	tool, err := pgserver.Tool("pg_basebackup")
 	require.NoError(t, err)
 	if binDir != "" {
 		tool = filepath.Join(binDir, "pg_basebackup")
 	}
 	out, err := exec.Command(tool, "--pgdata", dir, "--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--create-slot", "--slot=standby",
-		"--dbname", "postgres://postgres@"+link.addr+"/postgres?sslmode=disable").CombinedOutput()
+		"--dbname", "postgres://postgres@"+link.Addr+"/postgres?sslmode=disable").CombinedOutput()
 	if err != nil {
 		t.Fatalf("pg_basebackup: %v\n%s", err, out)
 	}
@@ -152,12 +155,12 @@ func (w *world) standbyOf(binDir string, settings map[string]string) (*pgserver.
 // failOver crashes the source and promotes the standby. Before the product gets
 // to it, prepare runs.
 func (w *world) failOver(standby *pgserver.Server, prepare func()) {
-	w.source.setAway(true)
+	w.source.SetAway(true)
 	w.source.server.Crash()
 	w.source.moveTo(standby)
 	w.source.Query(w.t, "SELECT pg_promote()")
 	prepare()
-	w.source.setAway(false)
+	w.source.SetAway(false)
 }
 
 // Before Postgres 17 no slot reaches a standby.

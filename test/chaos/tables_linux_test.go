@@ -18,7 +18,7 @@ func TestAThousandTablesStayWithinMemory(t *testing.T) {
 		return fmt.Sprintf("DO $$ BEGIN FOR n IN 1..1000 LOOP EXECUTE format('%s', n); END LOOP; END $$", statement)
 	}
 	w.source.Query(t, each("CREATE TABLE many%s (id int PRIMARY KEY, n int); INSERT INTO many%1$s SELECT generate_series(1, 20), %1$s"))
-	producer := w.start("produce", "--source", w.source.proxied(), "--brokers", w.kafka[0].addr)
+	producer := w.start("produce", "--source", w.source.proxied(), "--brokers", w.kafka[0].Addr)
 	producer.awaitLog("copying tables")
 	producer.awaitLog("msg=streaming")
 	applier := w.start("apply", "--target", w.target.proxied(), "--evolve")

@@ -18,6 +18,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
@@ -32,7 +33,7 @@ type world struct {
 	t              *testing.T
 	namespace      string
 	source, target *database
-	kafka          network
+	kafka          faultproxy.Network
 	fake           *kfake.Cluster // nil on real Kafka
 	admin          *kgo.Client
 	registry       string
@@ -52,7 +53,7 @@ type world struct {
 // database is reached directly by the test, and through the proxy by the product.
 type database struct {
 	*testenv.DB
-	network
+	faultproxy.Network
 	server *pgserver.Server // nil if it is shared
 	role   string
 	asking *pgx.Conn
@@ -62,7 +63,7 @@ func newDatabase(t *testing.T, db *testenv.DB, server *pgserver.Server) *databas
 	direct, err := url.Parse(db.URL)
 	require.NoError(t, err)
 	db.Exec(t, schema)
-	d := &database{DB: db, network: network{newProxy(t, direct.Host)}, server: server, role: "postgres"}
+	d := &database{DB: db, Network: faultproxy.Network{faultproxy.New(t, direct.Host)}, server: server, role: "postgres"}
 	t.Cleanup(d.hangUp)
 	return d
 }
@@ -72,14 +73,14 @@ func ownDatabase(t *testing.T, server *pgserver.Server) *database {
 }
 
 func (d *database) proxied() string {
-	return fmt.Sprintf("postgres://%s@%s/%s?sslmode=disable", d.role, d.network[0].addr, d.Name)
+	return fmt.Sprintf("postgres://%s@%s/%s?sslmode=disable", d.role, d.Network[0].Addr, d.Name)
 }
 
 // moveTo puts another server behind the same address.
 func (d *database) moveTo(server *pgserver.Server) {
 	d.server, d.DB = server, &testenv.DB{URL: server.URL(d.Name), Name: d.Name}
-	d.network[0].to.Store(new(fmt.Sprint("127.0.0.1:", server.Port)))
-	d.cut()
+	d.Network[0].SetServer(fmt.Sprint("127.0.0.1:", server.Port))
+	d.Cut()
 	d.hangUp()
 }
 
@@ -109,16 +110,16 @@ func (d *database) hangUp() {
 	d.asking = nil
 }
 
-// linksWhere returns the product's connections whose row of pg_stat_activity fits.
-func (d *database) linksWhere(condition string) (links []*link) {
+// connsWhere returns the product's connections whose row of pg_stat_activity fits.
+func (d *database) connsWhere(condition string) (conns []*faultproxy.Conn) {
 	for _, port := range ask[[]int](d, "SELECT array_agg(client_port) FROM pg_stat_activity WHERE datname = current_database() AND "+condition) {
-		for _, l := range d.open() {
-			if l.server.LocalAddr().(*net.TCPAddr).Port == port {
-				links = append(links, l)
+		for _, l := range d.Conns() {
+			if l.Server.LocalAddr().(*net.TCPAddr).Port == port {
+				conns = append(conns, l)
 			}
 		}
 	}
-	return links
+	return conns
 }
 
 // newWorld fills the source, and leaves Kafka and the registry to the caller.
@@ -133,8 +134,8 @@ func newWorld(t *testing.T, source, target *database) *world {
 }
 
 // useKafka completes the world. Its cleanup comes before those of the servers.
-func (w *world) useKafka(kafka network, registry string) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(kafka.addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+func (w *world) useKafka(kafka faultproxy.Network, registry string) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(kafka.Addrs()...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
 		kgo.MetadataMinAge(10*time.Millisecond))
 	require.NoError(w.t, err)
 	w.kafka, w.admin, w.registry = kafka, client, registry
@@ -156,17 +157,17 @@ func scenarioWithOwnSource(t *testing.T) *world {
 
 func scenarioOn(t *testing.T, source *database) *world {
 	w := newWorld(t, source, newDatabase(t, testenv.TargetDatabase(t), nil))
-	var kafka network
+	var kafka faultproxy.Network
 	w.fake = testenv.FakeKafka(t, kfake.ListenFn(func(kind, address string) (net.Listener, error) {
 		listener, err := net.Listen(kind, address)
 		if err != nil {
 			return nil, err
 		}
-		kafka = append(kafka, newProxy(t, listener.Addr().String()))
-		addr, err := net.ResolveTCPAddr(kind, kafka[0].addr)
+		kafka = append(kafka, faultproxy.New(t, listener.Addr().String()))
+		addr, err := net.ResolveTCPAddr(kind, kafka[0].Addr)
 		return advertising{listener, addr}, err
 	}))
-	w.useKafka(kafka, "kafka://"+kafka[0].addr)
+	w.useKafka(kafka, "kafka://"+kafka[0].Addr)
 	return w
 }
 

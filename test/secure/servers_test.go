@@ -53,6 +53,7 @@ func freePort(t *testing.T) int {
 }
 
 func startServers(t *testing.T) *servers {
+	testenv.NeedsServer(t)
 	s := &servers{authority: newAuthority(t, "server", "producer", "consumer", "operator", "stranger")}
 	s.mutual, s.open = daemon.Addr(freePort(t)), daemon.Addr(freePort(t))
 	securePort := freePort(t)

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"reflect"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -189,39 +187,4 @@ func serve(t *testing.T, handle func(net.Conn)) string {
 		}
 	}()
 	return listener.Addr().String()
-}
-
-// proxy counts the bytes between a client and a server, and can swallow them.
-type proxy struct {
-	addr        string
-	bytes, open atomic.Int64
-	swallow     atomic.Bool
-}
-
-func newProxy(t *testing.T, server string) *proxy {
-	p := &proxy{}
-	p.addr = serve(t, func(client net.Conn) {
-		p.open.Add(1)
-		defer p.open.Add(-1)
-		upstream, err := net.Dial("tcp", server)
-		if err != nil {
-			return
-		}
-		defer upstream.Close()
-		go p.relay(client, upstream)
-		p.relay(upstream, client)
-	})
-	return p
-}
-
-func (p *proxy) relay(to io.Writer, from io.Reader) {
-	for buffer := make([]byte, 32<<10); ; {
-		n, err := from.Read(buffer)
-		if p.bytes.Add(int64(n)); err == nil && !p.swallow.Load() {
-			_, err = to.Write(buffer[:n])
-		}
-		if err != nil {
-			return
-		}
-	}
 }

@@ -5,16 +5,17 @@ import (
 	"errors"
 	"io"
 	"net"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kfake"
+	"go.uber.org/goleak"
 
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -47,14 +48,14 @@ func TestZooKeeperRestartsAndIsWiped(t *testing.T) {
 func TestZooKeeperSessionExpires(t *testing.T) {
 	t.Parallel()
 	server := testenv.ZooKeeperEnsemble(t, 1, map[string]string{"maxSessionTimeout": "3000"}).Addrs()[0]
-	link, ns := newProxy(t, server), shop("shop", 1, "orders")
+	proxy, ns := faultproxy.New(t, server), shop("shop", 1, "orders")
 	w := watch(t, reader(t, registry.Config{Address: "zk://" + server}), "shop")
-	d := writer(t, registry.Config{Address: "zk://" + link.addr, Logger: new(logs).logger()})
+	d := writer(t, registry.Config{Address: "zk://" + proxy.Addr, Logger: new(logs).logger()})
 	maintain(t, d, func() registry.Namespace { return ns })
 	w.await(t, ns)
-	link.swallow.Store(true)
+	proxy.SetFrozen(true)
 	w.await(t, stopped(ns))
-	link.swallow.Store(false)
+	proxy.SetFrozen(false)
 	w.await(t, ns)
 }
 
@@ -120,20 +121,19 @@ func TestAnotherProtocolIsNotTakenForZooKeeper(t *testing.T) {
 
 // This test counts goroutines, so it does not run in parallel.
 func TestFrozenZooKeeperHoldsNothingUp(t *testing.T) {
-	link := newProxy(t, testenv.ZooKeeper(t))
-	r := reader(t, registry.Config{Address: "zk://" + link.addr})
-	link.swallow.Store(true)
+	proxy := faultproxy.New(t, testenv.ZooKeeper(t))
+	before := goleak.IgnoreCurrent()
+	r := reader(t, registry.Config{Address: "zk://" + proxy.Addr})
+	proxy.SetFrozen(true)
 	for range 2 { // the call that is stuck, and one queued behind it
 		ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
 		_, err := r.Lookup(ctx, "shop")
-		if cancel(); !errors.Is(err, context.DeadlineExceeded) || link.open.Load() != 1 {
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || len(proxy.Conns()) != 1 {
 			t.Fatalf("got %v, want to return while the connection still hangs", err)
 		}
 	}
 	r.Close()
-	testenv.Eventually(t, time.Second, "goroutines and connections to end", func() bool {
-		stacks := make([]byte, 4<<20)
-		running := string(stacks[:runtime.Stack(stacks, true)])
-		return link.open.Load() == 0 && !strings.Contains(running, "go-zookeeper") && !strings.Contains(running, "directory/store.")
-	})
+	testenv.Eventually(t, time.Second, "the connection to end", func() bool { return len(proxy.Conns()) == 0 })
+	proxy.Cut()
+	testenv.RequireNoLeak(t, time.Second, before)
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/throwaway/daemon"
 	"github.com/unbottle/unbottle/registry"
 )
@@ -79,14 +80,14 @@ func TestLayoutUnderAChroot(t *testing.T) {
 
 func TestOnlyDifferencesCrossTheWire(t *testing.T) {
 	t.Parallel()
-	link, name := newProxy(t, testenv.ZooKeeper(t)), testenv.Namespace(t)
-	d, tables := writer(t, registry.Config{Address: "zk://" + link.addr + "/" + name}), numbered("t%04d", 1001)
+	proxy, name := faultproxy.New(t, testenv.ZooKeeper(t)), testenv.Namespace(t)
+	d, tables := writer(t, registry.Config{Address: "zk://" + proxy.Addr + "/" + name}), numbered("t%04d", 1001)
 	require.NoError(t, d.Publish(t.Context(), shop(name, 1, tables[:1000]...), false))
-	before := link.bytes.Load()
+	before := proxy.Bytes()
 	for range 2 {
 		require.NoError(t, d.Publish(t.Context(), shop(name, 1, tables[1:]...), false))
 	}
-	if spent := link.bytes.Load() - before; spent > 4000 {
+	if spent := proxy.Bytes() - before; spent > 4000 {
 		t.Errorf("swapping one table of 1,000 took %d bytes", spent)
 	}
 }

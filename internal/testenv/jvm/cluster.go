@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"testing"
 	"time"
 
 	"github.com/unbottle/unbottle/internal/throwaway/daemon"
@@ -86,6 +87,9 @@ type Cluster struct {
 }
 
 func start(ctx context.Context, p product, opts Options) (*Cluster, error) {
+	if testing.Testing() && testing.Short() {
+		return nil, fmt.Errorf("start %s: -short starts no server: call testenv.NeedsServer first", p.name)
+	}
 	c := &Cluster{product: p, opts: opts, dir: opts.Dir}
 	err := c.create(ctx)
 	if err == nil {

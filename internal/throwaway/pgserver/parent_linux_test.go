@@ -15,6 +15,7 @@ import (
 )
 
 func TestServerDiesWithItsParent(t *testing.T) {
+	testenv.NeedsServer(t)
 	const asParent = "PGSERVER_TEST_PARENT"
 	if os.Getenv(asParent) != "" {
 		server := start(t, pgserver.Options{})

@@ -12,11 +12,13 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 func start(t *testing.T, opts pgserver.Options) *pgserver.Server {
 	t.Helper()
+	testenv.NeedsServer(t)
 	server, err := pgserver.Start(t.Context(), opts)
 	if err != nil {
 		t.Fatal(err)
@@ -104,6 +106,7 @@ func TestLifeCycle(t *testing.T) {
 }
 
 func TestStartExplainsFailure(t *testing.T) {
+	testenv.NeedsServer(t)
 	t.Run("bad setting", func(t *testing.T) {
 		_, err := pgserver.Start(t.Context(), pgserver.Options{Settings: map[string]string{"wal_level": "loud"}})
 		wantError(t, err, `invalid value for parameter "wal_level"`)
