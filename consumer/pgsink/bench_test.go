@@ -4,10 +4,13 @@ import (
 	"context"
 	"iter"
 	"log/slog"
+	"math/rand/v2"
 	"runtime/metrics"
 	"strconv"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
@@ -83,4 +86,32 @@ func BenchmarkLatency(b *testing.B) {
 	if err := <-ended; err != nil {
 		b.Fatal(err)
 	}
+}
+
+// BenchmarkBacklog applies 50,000 transactions like pgbench's.
+func BenchmarkBacklog(b *testing.B) {
+	const transactions = 50_000
+	accounts, tellers := ct.Table("accounts", "id int key", "balance int", "filler character(84)"), ct.Table("tellers", "id int key", "balance int")
+	branches, history := ct.Table("branches", "id int key", "balance int"), ct.Table("history", "account int", "delta int", "at timestamp")
+	dice, source := rand.New(rand.NewPCG(1, 1)), new(ct.Source)
+	for i := range transactions {
+		source.Commit(
+			ct.Update(accounts, nil, ct.Row{"id": dice.IntN(1e6), "balance": i, "filler": strings.Repeat(" ", 84)}),
+			ct.Update(tellers, nil, ct.Row{"id": dice.IntN(100), "balance": i}),
+			ct.Update(branches, nil, ct.Row{"id": dice.IntN(10), "balance": i}),
+			ct.Insert(history, ct.Row{"account": i, "delta": i, "at": "2020-01-01 00:00:00"}))
+	}
+	db := testenv.DatabaseOn(b, testenv.Postgres(b, map[string]string{"shared_buffers": "1GB"}))
+	db.Exec(b, `CREATE TABLE accounts AS SELECT generate_series(0, 999999) id, 0 balance, ''::char(84) filler;
+		CREATE TABLE tellers AS SELECT generate_series(0, 99) id, 0 balance;
+		CREATE TABLE branches AS SELECT generate_series(0, 9) id, 0 balance;
+		ALTER TABLE accounts ADD PRIMARY KEY (id); ALTER TABLE tellers ADD PRIMARY KEY (id); ALTER TABLE branches ADD PRIMARY KEY (id);
+		CREATE TABLE history (account int, delta int, at timestamp)`)
+	source.Close()
+	b.ReportAllocs()
+	for b.Loop() {
+		db.Exec(b, "DROP SCHEMA IF EXISTS unbottle CASCADE")
+		require.NoError(b, pgsink.Mirror(b.Context(), pgsink.Config{Target: db.URL, Name: "bench", Source: source}, plainly))
+	}
+	b.ReportMetric(float64(b.N*transactions)/b.Elapsed().Seconds(), "txn/s")
 }

@@ -6,7 +6,6 @@ import (
 	"iter"
 	"log/slog"
 	"strings"
-	"time"
 	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
@@ -52,29 +51,4 @@ func (c Config) validate() error {
 		return errors.New("pgsink: Config.Source is nil: give a consumer")
 	}
 	return nil
-}
-
-// Progress is the state of a sink in this process.
-type Progress struct {
-	// Active is set while this process applies, and Standby while another does.
-	// With neither, it is connecting.
-	Active, Standby bool
-	// Waiting says what an active sink waits for, other than input: tables that the
-	// target lacks, or a snapshot of stale ones.
-	Waiting string
-
-	// Position is the committed position, and CommitTime the source's time of the
-	// last transaction before it.
-	Position   unbottle.Position
-	CommitTime time.Time
-	// Transactions and Changes count what this process has committed.
-	Transactions, Changes int64
-	// SnapshotRows counts the rows that Mirror has written of its latest snapshot,
-	// committed or not.
-	SnapshotRows int64
-
-	// Retries counts the errors after which the sink tried again. Err is the last of
-	// them, until the sink is connected again or commits.
-	Retries int64
-	Err     error
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -14,7 +16,7 @@ var evolving = pgsink.MirrorOptions{Evolve: true}
 const columnsOfT = `SELECT string_agg(attname || ' ' || format_type(atttypid, atttypmod), ', ' ORDER BY attnum)
 	FROM pg_attribute WHERE attrelid = '"it''s".t'::regclass AND attnum > 0`
 
-func shape(columns ...string) *unbottle.Table { return ct.Table(`"it's".t`, columns...) }
+func tableT(columns ...string) *unbottle.Table { return ct.Table(`"it's".t`, columns...) }
 
 func TestEvolveFollowsMigrations(t *testing.T) {
 	l := newLab(t, "")
@@ -26,27 +28,27 @@ func TestEvolveFollowsMigrations(t *testing.T) {
 	}
 	const primaryKey = `SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE contype = 'p' AND conrelid = '"it''s".t'::regclass`
 
-	first := shape("id integer key", "v character varying(2)")
+	first := tableT("id integer key", "v character varying(2)")
 	expect(l.Snapshot(tables(first, ct.Table(`"it's".bare`)), ct.Insert(first, ct.Row{"id": 1, "v": "a"})), "id, v", "1 a")
 	l.expect(primaryKey, "PRIMARY KEY (id)")
 
-	wider := shape("id integer key", "v character varying(5)", "n numeric(4,1)")
+	wider := tableT("id integer key", "v character varying(5)", "n numeric(4,1)")
 	expect(l.Commit(ct.Insert(first, ct.Row{"id": 2, "v": "b"}), ct.Insert(wider, ct.Row{"id": 3, "v": "longe", "n": "1.5"})), "id, v, n", "1 a; 2 b; 3 longe 1.5")
 
-	dropped := shape("id integer key", "v character varying(5)")
+	dropped := tableT("id integer key", "v character varying(5)")
 	expect(l.Commit(ct.Insert(dropped, ct.Row{"id": 4})), "id, v", "1 a; 2 b; 3 longe; 4")
 	expect(l.Commit(ct.Delete(wider, ct.Row{"id": 4})), "id, v, n", "1 a; 2 b; 3 longe")
 	expect(l.Commit(ct.Update(wider, nil, ct.Row{"id": 1, "n": "2.5"}), ct.Insert(dropped, ct.Row{"id": 4}),
-		ct.Update(shape("id integer key", "v character varying(5)", "n boolean"), nil, ct.Row{"id": 4, "n": true})), "id, v, n", "1 a; 2 b; 3 longe; 4 t")
+		ct.Update(tableT("id integer key", "v character varying(5)", "n boolean"), nil, ct.Row{"id": 4, "n": true})), "id, v, n", "1 a; 2 b; 3 longe; 4 t")
 
-	retyped := shape("id bigint key", "v date", "n numeric(4,1)")
+	retyped := tableT("id bigint key", "v date", "n numeric(4,1)")
 	expect(l.Snapshot(tables(retyped), ct.Insert(retyped, ct.Row{"id": 1 << 40, "v": "2020-01-01"})), "id, v", "1099511627776 2020-01-01")
 
-	renamed := shape("code bigint key", "v date", "n numeric(4,1)")
+	renamed := tableT("code bigint key", "v date", "n numeric(4,1)")
 	expect(l.Snapshot(tables(renamed), ct.Insert(renamed, ct.Row{"code": 1}), ct.Insert(renamed, ct.Row{"code": 2})), "code", "1; 2")
 	l.expect(primaryKey, "PRIMARY KEY (code)")
 
-	rekeyed := shape("code bigint key", "v date key", "n numeric(4,1)")
+	rekeyed := tableT("code bigint key", "v date key", "n numeric(4,1)")
 	expect(l.Commit(ct.Insert(rekeyed, ct.Row{"code": 2, "v": "2020-01-02"})), "code, v", "1; 2; 2 2020-01-02")
 	l.expect(columnsOfT, "id bigint, v date, n numeric(4,1), code bigint")
 }
@@ -55,7 +57,7 @@ func TestEvolveLeavesAloneWhatFits(t *testing.T) {
 	l := newLab(t, "CREATE TABLE items (id integer, v text, extra int)")
 	l.db.Exec(t, fmt.Sprintf("CREATE SCHEMA unbottle AUTHORIZATION %s; GRANT ALL ON items TO %[1]s", l.useRole()))
 	l.Snapshot(tables(items), insert(1))
-	l.must(l.mirror(evolving))
+	require.NoError(l, l.mirror(evolving))
 	l.expect(allItems, "1")
 	l.Commit(ct.Insert(ct.Table("items", "id integer key", "v text", "n integer"), ct.Row{"id": 2}))
 	l.expectError(l.mirror(evolving), "ADD COLUMN", "must be owner")
@@ -63,10 +65,10 @@ func TestEvolveLeavesAloneWhatFits(t *testing.T) {
 
 func TestEvolveTrustsNoTypeName(t *testing.T) {
 	l := newLab(t, itemsSchema+"CREATE DOMAIN known AS varchar(3)")
-	table := shape("a public.known", "b public.mood[]", "c nowhere.price", "d int); DROP TABLE items; --", "e bit(0)", "f bpchar", "g record", "h int /* */ -- ")
+	table := tableT("a public.known", "b public.mood[]", "c nowhere.price", "d int); DROP TABLE items; --", "e bit(0)", "f bpchar", "g record", "h int /* */ -- ")
 	table.Columns[2].OID, table.Columns[2].Modifier = 1700, 10<<16+2+4
 	l.Snapshot(tables(table), ct.Insert(table, ct.Row{"b": "{glad}", "f": "long"}))
-	l.must(l.mirror(evolving))
+	require.NoError(l, l.mirror(evolving))
 	l.expect(columnsOfT, `a known, b text, c numeric(10,2), d text, e "bit", f bpchar, g text, h integer`)
 	l.expect("SELECT count(*) FROM items", "0")
 	if !l.logged("lacks a type") {

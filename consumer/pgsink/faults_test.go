@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
@@ -51,7 +52,7 @@ func forBothSinks(t *testing.T, test func(l *lab, start func() (stop func()))) {
 func (l *lab) block(next ct.Change) (txn *unbottle.Transaction, release func()) {
 	blocker := l.db.Connect(l)
 	_, err := blocker.Exec(l.Context(), "BEGIN; LOCK journal")
-	l.must(err)
+	require.NoError(l, err)
 	txn = l.Commit(next)
 	l.eventually("the sink to block", func() bool {
 		return l.db.Query(l, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == "1"
@@ -65,7 +66,7 @@ func TestTheSwapFencesARival(t *testing.T) {
 		first := l.Commit(entry(1))
 		l.await(first)
 		second, release := l.block(entry(2))
-		l.must(sinkstate.Move(l.Context(), l.db.URL, "test", first.Position, second.Position)) // as a rival's commit would
+		require.NoError(l, sinkstate.Move(l.Context(), l.db.URL, "test", first.Position, second.Position)) // as a rival's commit would
 		release()
 		l.await(l.Commit(entry(3)))
 		l.expect(allEntries, "1 3")
@@ -134,7 +135,7 @@ func TestAStandbyReturnsAtUntil(t *testing.T) {
 	go func() { ended <- pgsink.Mirror(t.Context(), standby, plainly) }()
 	l.eventually("the standby", func() bool { return l.logged("standing by") })
 	l.Commit(entry(2))
-	l.must(<-ended)
+	require.NoError(l, <-ended)
 	l.expect(allEntries, "1 2")
 }
 
@@ -144,7 +145,7 @@ func TestACrashOfTheTargetLosesNothing(t *testing.T) {
 	l := labOn(t, testenv.DatabaseOn(t, server), journalSchema)
 	crash := func() {
 		server.Crash()
-		l.must(server.Restart(t.Context()))
+		require.NoError(l, server.Restart(t.Context()))
 	}
 	stop := l.startMirror(plainly)
 	l.await(l.Commit(entry(1)))
@@ -153,7 +154,7 @@ func TestACrashOfTheTargetLosesNothing(t *testing.T) {
 	stop()
 
 	l.cfg.Until = l.Commit(entry(3)).Position.LSN()
-	l.must(l.mirror(plainly))
+	require.NoError(l, l.mirror(plainly))
 	crash()
 	l.expect(allEntries, "1 2 3")
 }
@@ -163,7 +164,7 @@ func TestHoldStopsASinkAtAnLSN(t *testing.T) {
 		start()
 		l.await(l.Commit(entry(1)))
 		var third *unbottle.Transaction
-		l.must(sinkstate.Hold(l.Context(), l.db.URL, "test", func() (unbottle.LSN, error) {
+		require.NoError(l, sinkstate.Hold(l.Context(), l.db.URL, "test", func() (unbottle.LSN, error) {
 			l.Commit(entry(2))
 			third = l.Commit(entry(3))
 			time.Sleep(200 * time.Millisecond)
@@ -179,7 +180,7 @@ func TestHoldStopsASinkAtAnLSN(t *testing.T) {
 		hold := func(pick func() unbottle.LSN) error {
 			return sinkstate.Hold(l.Context(), l.db.URL, "test", func() (unbottle.LSN, error) { return pick(), nil }, func() error { return nil })
 		}
-		l.must(hold(func() unbottle.LSN { return l.Add(unbottle.Transaction{Idle: true}).Position.LSN() }))
+		require.NoError(l, hold(func() unbottle.LSN { return l.Add(unbottle.Transaction{Idle: true}).Position.LSN() }))
 		if err := hold(func() unbottle.LSN { return third.LSN }); !errors.Is(err, sinkstate.ErrOvershot) {
 			l.Errorf("holding in the past gave %v", err)
 		}

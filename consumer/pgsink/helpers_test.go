@@ -10,6 +10,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -20,7 +22,7 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 const (
-	patience    = 40 * time.Second
+	timeout     = 40 * time.Second
 	itemsSchema = "CREATE TABLE items (id int PRIMARY KEY, v text);"
 	allItems    = "SELECT string_agg(concat(id, v), ' ' ORDER BY id) FROM items"
 )
@@ -94,7 +96,7 @@ func (l *lab) state() pgsink.Progress {
 // mirror applies all that the source has so far.
 func (l *lab) mirror(options pgsink.MirrorOptions) error {
 	l.Close()
-	ctx, cancel := context.WithTimeout(l.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.Context(), timeout)
 	defer cancel()
 	return pgsink.Mirror(ctx, l.cfg, options)
 }
@@ -123,7 +125,7 @@ func (l *lab) startMirror(options pgsink.MirrorOptions) (stop func()) {
 
 func (l *lab) eventually(what string, done func() bool) {
 	l.Helper()
-	testenv.Eventually(l, patience, what, func() bool { return done() || l.Failed() })
+	testenv.Eventually(l, timeout, what, func() bool { return done() || l.Failed() })
 }
 
 func (l *lab) position() unbottle.Position {
@@ -131,7 +133,7 @@ func (l *lab) position() unbottle.Position {
 	conn := l.db.Connect(l)
 	defer conn.Close(l.Context())
 	position, err := pgsink.Position(l.Context(), conn, l.cfg.Name)
-	l.must(err)
+	require.NoError(l, err)
 	return position
 }
 
@@ -147,13 +149,6 @@ func (l *lab) expect(sql, want string) {
 	}
 }
 
-func (l *lab) must(err error) {
-	l.Helper()
-	if err != nil {
-		l.Fatal(err)
-	}
-}
-
 func (l *lab) expectError(err error, parts ...string) {
 	l.Helper()
 	for _, part := range parts {
@@ -165,7 +160,7 @@ func (l *lab) expectError(err error, parts ...string) {
 
 func (l *lab) editTarget(edit func(*url.URL)) {
 	target, err := url.Parse(l.cfg.Target)
-	l.must(err)
+	require.NoError(l, err)
 	edit(target)
 	l.cfg.Target = target.String()
 }

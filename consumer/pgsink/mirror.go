@@ -4,9 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
+	"strings"
+	"time"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
+	"github.com/unbottle/unbottle/internal/retry"
 )
 
 // MirrorOptions says what [Mirror] may do beyond applying changes.
@@ -35,20 +40,99 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	if err != nil {
 		return err
 	}
-	if len(options.Repair) > 0 {
-		s.Source = &repairing{s.Source, options.Repair, map[unbottle.TableName]unbottle.Position{}}
-	}
-	s.Source = scouting{s.Source, s}
-	s.apply = (&mirror.Mirror{
-		Evolve: options.Evolve, Replace: options.Replace, Log: s.Logger, OnWait: s.waitingFor,
-		OnSnapshot: func(rows int64) { s.report(func(p *Progress) { p.SnapshotRows = rows }) },
-	}).Apply
-
-	err = s.run(ctx)
-	if drift, ok := errors.AsType[*mirror.Drift](err); ok {
-		return (*DriftError)(drift)
+	m := &mirrorer{options: options, log: s.log, progress: s.progress}
+	s.source = &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress}
+	err = s.run(ctx, m)
+	if drift, ok := errors.AsType[*DriftError](err); ok {
+		return drift // callers may assert its type
 	}
 	return err
+}
+
+// mirrorer holds what one pass of Mirror leaves for the next.
+type mirrorer struct {
+	options  MirrorOptions
+	log      *slog.Logger
+	progress *reporter
+
+	// suspect is the end of a batch that failed. Up to there, changes are applied
+	// one by one and transactions committed singly, to find the one at fault.
+	suspect unbottle.Position
+}
+
+func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
+	target, err := mirror.Open(ctx, session, mirror.Options{Evolve: m.options.Evolve, Replace: m.options.Replace, Log: m.log})
+	if err != nil {
+		return passEnd{}, err
+	}
+	p := &pipeline{session: session, target: target, suspect: m.suspect, log: m.log, progress: m.progress}
+	stopped := p.run(ctx, source)
+	if stopped == nil {
+		return passEnd{idle: p.pending.idle}, session.RollBack(ctx) // what is not whole never will be
+	}
+	restart, err := m.resolve(ctx, session, target, stopped)
+	return passEnd{restart: restart}, err
+}
+
+// resolve decides whether a pipeline that has stopped is to start again.
+func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, target *mirror.Target, stopped *stop) (sinkstate.Restart, error) {
+	if stopped.Restart != "" || stopped.err != nil && retry.Transient(stopped.err) {
+		return stopped.Restart, stopped.err
+	}
+	// A rival's commit, or an operator's move, explains any failure.
+	if err := session.RollBack(ctx); err != nil {
+		return "", err
+	}
+	if restart, err := session.Check(ctx); restart != "" || err != nil {
+		return restart, err
+	}
+	switch {
+	case stopped.Conflict != nil:
+		return "", retry.Permanent((*DriftError)(stopped.Conflict))
+	case stopped.BatchFailure != "":
+		m.log.Warn("a batch failed; applying it change by change", "error", stopped.BatchFailure)
+		m.suspect = stopped.at.Position
+		return "a batch failed", nil
+	case len(stopped.Unfit) > 0:
+		return m.awaitDDL(ctx, session, target, stopped)
+	}
+	return "", stopped.err
+}
+
+// awaitDDL returns once someone has made the target fit the source's tables.
+func (m *mirrorer) awaitDDL(ctx context.Context, session *sinkstate.Session, target *mirror.Target, stopped *stop) (sinkstate.Restart, error) {
+	var texts, fixes []string
+	for _, table := range stopped.Unfit {
+		needs, err := target.Needs(ctx, table)
+		if err != nil {
+			return "", err
+		}
+		for _, need := range needs {
+			texts, fixes = append(texts, need.Text), append(fixes, need.Fix)
+		}
+	}
+	what := strings.Join(texts, "; ")
+	m.log.Warn(what+"; waiting until it has them (or use --evolve)", "lsn", stopped.at.LSN, "ddl", strings.Join(fixes, " "))
+	m.progress.waitFor(what)
+
+	for rest := stopped.Unfit; len(rest) > 0; {
+		needs, err := target.Needs(ctx, rest[0])
+		if err != nil {
+			return "", err
+		}
+		if len(needs) == 0 {
+			rest = rest[1:]
+			continue
+		}
+		if err := retry.Sleep(ctx, 200*time.Millisecond); err != nil {
+			return "", err
+		}
+		if restart, err := session.Check(ctx); restart != "" || err != nil {
+			return restart, err
+		}
+	}
+	m.log.Info("the target now has the tables and columns; going on")
+	return mirror.Altered, nil
 }
 
 // DriftError reports a change that does not fit the target's rows, which something

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -28,8 +30,8 @@ func TestUntilStopsExactly(t *testing.T) {
 		want  string
 	}{{1, "1"}, {third.LSN, "1 2"}, {1, "1 2"}, {idle.Position.LSN(), "1 2 3"}} {
 		l.cfg.Until = c.until
-		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		l.must(pgsink.Mirror(ctx, l.cfg, plainly))
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		require.NoError(l, pgsink.Mirror(ctx, l.cfg, plainly))
 		cancel()
 		l.expect(allItems, c.want)
 		if at := l.position().LSN(); at < c.until {
@@ -48,17 +50,18 @@ func TestFirstSnapshotNeedsReplace(t *testing.T) {
 	l.Snapshot(tables(items), insert(1))
 	l.expectError(l.mirror(plainly), "public.items", "--replace")
 	l.expect(allItems, "9")
-	l.must(l.mirror(pgsink.MirrorOptions{Replace: true}))
+	require.NoError(l, l.mirror(pgsink.MirrorOptions{Replace: true}))
 	l.expect(allItems, "1")
 
 	reader := l.db.Connect(t)
 	_, err := reader.Exec(t.Context(), "BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-	l.must(err)
+	require.NoError(l, err)
 	l.Snapshot(tables(items), bulky(2)...)
-	l.must(l.mirror(plainly))
+	require.NoError(l, l.mirror(plainly))
 	l.expect("SELECT min(id), count(*) FROM items", "2|1500")
 	var seen string
-	if l.must(reader.QueryRow(t.Context(), allItems).Scan(&seen)); seen != "1" {
+	require.NoError(l, reader.QueryRow(t.Context(), allItems).Scan(&seen))
+	if seen != "1" {
 		t.Errorf("an earlier reader sees %q", seen)
 	}
 	if rows := l.state().SnapshotRows; rows != 1500 {
@@ -81,7 +84,7 @@ func TestDriftIsNamedAndRepaired(t *testing.T) {
 	l := newLab(t, itemsSchema+"CREATE TABLE others (id int)")
 	others := ct.Table("others", "id int")
 	l.Snapshot(tables(items, others), insert(1), insert(2))
-	l.must(l.mirror(plainly))
+	require.NoError(l, l.mirror(plainly))
 	l.db.Exec(t, "DELETE FROM items WHERE id = 2")
 	good := l.Commit(update(1, "a"))
 	bad := l.Commit(ct.Insert(others, ct.Row{"id": 1}), update(2, "b"))
@@ -93,12 +96,12 @@ func TestDriftIsNamedAndRepaired(t *testing.T) {
 		t.Fatalf("got %#v at %s", err, l.position().LSN())
 	}
 	repair := pgsink.MirrorOptions{Repair: []unbottle.TableName{items.TableName}}
-	l.must(l.mirror(repair))
+	require.NoError(l, l.mirror(repair))
 	l.expect("SELECT count(*) FROM others", "0")
 
 	l.Snapshot(tables(items), insert(1), insert(2), insert(3))
 	l.Commit(update(2, "c"))
-	l.must(l.mirror(repair))
+	require.NoError(l, l.mirror(repair))
 	l.expect(allItems, "1 2c 3")
 	l.expect("SELECT count(*) FROM others", "2")
 }
@@ -133,7 +136,7 @@ func TestUntilGoesPastStaleTables(t *testing.T) {
 	l.cfg.Until = l.Add(unbottle.Transaction{Stale: []unbottle.TableName{items.TableName}}, insert(1)).Position.LSN()
 	l.Snapshot(tables(items), insert(2))
 	l.Commit(insert(3))
-	l.must(l.mirror(plainly))
+	require.NoError(l, l.mirror(plainly))
 	l.expect(allItems, "2")
 }
 
@@ -207,7 +210,8 @@ func TestLeastPrivileges(t *testing.T) {
 	var fixes []string
 	for {
 		problems, err := mirror.Check(t.Context(), l.cfg.Target, tables(items, parts), false)
-		if l.must(err); len(problems) == 0 || len(fixes) > 5 {
+		require.NoError(l, err)
+		if len(problems) == 0 || len(fixes) > 5 {
 			break
 		}
 		if len(fixes) == 1 {
@@ -222,7 +226,7 @@ func TestLeastPrivileges(t *testing.T) {
 	if len(fixes) != 5 {
 		t.Errorf("the fixes were %q", fixes)
 	}
-	l.must(l.mirror(plainly))
+	require.NoError(l, l.mirror(plainly))
 	l.expect(allItems, "2")
 	l.expect("SELECT rolsuper FROM pg_roles WHERE rolname = '"+role+"'", "f")
 }
@@ -255,7 +259,7 @@ func TestIdleProgressIsThrottledUnlessAwaited(t *testing.T) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Second) // less than the throttle
 	defer cancel()
-	l.must(pgsink.Wait(ctx, l.db.Connect(t), "test", idle.Position.LSN()))
+	require.NoError(l, pgsink.Wait(ctx, l.db.Connect(t), "test", idle.Position.LSN()))
 	l.await(l.Add(unbottle.Transaction{Idle: true}))
 }
 
@@ -266,11 +270,11 @@ func TestAMovedPositionIsFollowed(t *testing.T) {
 	poison := l.Commit(ct.Truncate(ct.Table("nowhere")))
 	last := l.Commit(insert(2))
 	l.eventually("the wait", func() bool { return l.state().Waiting != "" })
-	l.must(sinkstate.Move(t.Context(), l.db.URL, "test", first.Position, poison.Position))
+	require.NoError(l, sinkstate.Move(t.Context(), l.db.URL, "test", first.Position, poison.Position))
 	l.await(last)
 
 	l.db.Exec(t, "CREATE TABLE nowhere (); INSERT INTO items VALUES (9)")
-	l.must(sinkstate.Move(t.Context(), l.db.URL, "test", last.Position, unbottle.Position{}))
+	require.NoError(l, sinkstate.Move(t.Context(), l.db.URL, "test", last.Position, unbottle.Position{}))
 	l.await(last)
 	l.expect(allItems, "1 2")
 }

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
@@ -39,7 +40,8 @@ func TestIdleProgressOfAnEarlierNamespaceIsNotSaved(t *testing.T) {
 			earlier := unbottle.Position(position.Hide(position.Fields{Namespace: 99, Mark: 1 << 20, LSN: 1}))
 			snapshot := l.Snapshot(tables(items), insert(1))
 			l.cfg.Source = script{{Idle: true, Position: earlier}, snapshot}
-			if l.must(sink(l)); l.position() != snapshot.Position {
+			require.NoError(l, sink(l))
+			if l.position() != snapshot.Position {
 				t.Errorf("the position is %s, not the snapshot's %s", l.position(), snapshot.Position)
 			}
 		})
@@ -54,7 +56,7 @@ func TestIdleProgressDoesNotLiftTheRefusalToOverwrite(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			l := newLab(t, itemsSchema+"INSERT INTO items VALUES (7, 'kept')")
 			l.Add(unbottle.Transaction{Idle: true})
-			l.must(l.mirror(pgsink.MirrorOptions{}))
+			require.NoError(l, l.mirror(pgsink.MirrorOptions{}))
 			add(l)
 			if err := l.mirror(pgsink.MirrorOptions{}); err == nil || !strings.Contains(err.Error(), "--replace") {
 				t.Errorf("got %v", err)

@@ -1,10 +1,11 @@
 package pgsink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"iter"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -39,220 +40,176 @@ func Run(ctx context.Context, cfg Config, handler func(ctx context.Context, tx p
 	if err != nil {
 		return err
 	}
-	if err := s.unpin("default_transaction_isolation", "row_security"); err != nil {
+	if err := unpin(s.connConfig, cfg.Target, "default_transaction_isolation", "row_security"); err != nil {
 		return err
 	}
-	s.apply = func(ctx context.Context, session *sinkstate.Session, follow func(context.Context) transactions) (unbottle.Position, error) {
-		r := &runner{sink: s, session: session, handler: handler, news: make(chan struct{}, 1)}
-		err := r.run(ctx, follow)
-		return r.idle, err
-	}
-	return s.run(ctx)
+	return s.run(ctx, &runner{handler: handler, log: s.log, progress: s.progress})
 }
 
 // unpin leaves settings to the connection string, the role and the database.
-func (s *sink) unpin(settings ...string) error {
-	given, err := pgx.ParseConfig(s.Target)
+func unpin(cfg *pgx.ConnConfig, url string, settings ...string) error {
+	given, err := pgx.ParseConfig(url)
 	if err != nil {
 		return errors.New("the target's connection string is not valid") // pgx's error may show the password
 	}
 	for _, name := range settings {
-		delete(s.connection.RuntimeParams, name)
+		delete(cfg.RuntimeParams, name)
 		if value, ok := given.RuntimeParams[name]; ok {
-			s.connection.RuntimeParams[name] = value
+			cfg.RuntimeParams[name] = value
 		}
 	}
 	return nil
 }
 
-// runner is one session of Run.
+// runner is Run's way to apply transactions.
 type runner struct {
-	*sink
-	handler func(context.Context, pgx.Tx, *unbottle.Transaction) error
+	handler  handlerFunc
+	log      *slog.Logger
+	progress *reporter
 
-	turn    sync.Mutex // guards the two below
-	session *sinkstate.Session
-	idle    unbottle.Position
-	news    chan struct{} // of idle
+	mu   sync.Mutex // guards the session, and end
+	end  passEnd
+	news chan struct{} // of end.idle
 }
 
-func (r *runner) run(ctx context.Context, follow func(context.Context) transactions) error {
+func (r *runner) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
 	// A handler that gets out of its transaction can then write nothing.
-	if _, err := r.session.Conn.Exec(ctx, "SET default_transaction_read_only = on"); err != nil {
-		return err
+	if _, err := session.Conn.Exec(ctx, "SET default_transaction_read_only = on"); err != nil {
+		return passEnd{}, err
 	}
-	following, stop := context.WithCancelCause(ctx)
-	var tender sync.WaitGroup
-	defer tender.Wait()
-	defer stop(nil)
-	tender.Go(func() { r.tend(ctx, following.Done(), stop) })
+	r.end = passEnd{}
+	r.news = make(chan struct{}, 1)
+	from := session.Position()
+	following, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var (
+		heart        sync.WaitGroup
+		heartFailure error
+	)
+	heart.Go(func() {
+		defer cancel()
+		heartFailure = r.heartbeats(ctx, session, following.Done())
+	})
+	err := r.follow(following, session, source.Follow(following, from))
+	cancel()
+	heart.Wait()
+	return r.end, cmp.Or(err, heartFailure, ctx.Err())
+}
 
-	for txn, err := range follow(following) {
-		if err = retry.Permanent(err); err == nil {
-			err = r.take(following, txn)
+// follow handles transactions until they end, ctx ends or the session is out of date.
+func (r *runner) follow(ctx context.Context, session *sinkstate.Session, all transactions) error {
+	for txn, err := range all {
+		goOn := false
+		err = retry.Permanent(err)
+		if err == nil {
+			goOn, err = r.take(ctx, session, txn)
 		}
-		if following.Err() != nil {
+		if ctx.Err() != nil {
 			break
 		}
-		if err != nil {
+		if !goOn {
 			return err
 		}
 	}
-	return context.Cause(following)
+	return nil
 }
 
-// tend does the session's chores while the source is quiet.
-func (r *runner) tend(ctx context.Context, done <-chan struct{}, fail func(error)) {
+// heartbeats keeps the session current while the source is quiet. It returns at
+// done, or when the session cannot go on.
+func (r *runner) heartbeats(ctx context.Context, session *sinkstate.Session, done <-chan struct{}) (err error) {
 	for {
-		r.turn.Lock()
-		due := time.Until(r.session.TendAt(r.idle))
+		r.mu.Lock()
+		due := time.Until(session.HeartbeatAt(r.end.idle))
 		// After a failure, the transaction stays open until the session is closed.
-		if due <= 0 && r.session.Conn.PgConn().TxStatus() == 'I' {
-			if err := r.session.Tend(ctx, r.idle); err != nil {
-				fail(err)
-			}
+		if due <= 0 && r.end.restart == "" && !session.InTransaction() {
+			r.end.restart, err = session.Heartbeat(ctx, r.end.idle)
+			r.progress.saved(session)
 		}
-		r.turn.Unlock()
+		over := r.end.restart != "" || err != nil
+		r.mu.Unlock()
+		if over {
+			return err
+		}
 		select {
 		case <-done:
-			return
+			return nil
 		case <-r.news:
 		case <-time.After(max(due, time.Millisecond)):
 		}
 	}
 }
 
-func (r *runner) take(ctx context.Context, txn *unbottle.Transaction) error {
-	r.turn.Lock()
-	defer r.turn.Unlock()
-	if err := ctx.Err(); err != nil {
-		return err
+func (r *runner) take(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (goOn bool, err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch {
+	case r.end.restart != "" || ctx.Err() != nil:
+		return false, nil
+	case txn.Idle:
+		r.end.idle = txn.Position
+		signal(r.news)
+		return true, nil
 	}
-	if txn.Idle {
-		r.idle = txn.Position
-		select {
-		case r.news <- struct{}{}:
-		default:
-		}
-		return nil
-	}
-	r.idle = unbottle.Position{} // it may compare as later, if the namespace was made anew
+	r.end.idle = unbottle.Position{} // it may compare as later, if the namespace was made anew
+	r.end.restart, err = r.handle(ctx, session, txn)
+	return r.end.restart == "" && err == nil, err
+}
+
+// handle tries a transaction for as long as the target asks for another try.
+func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (sinkstate.Restart, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
-		err := r.handle(ctx, txn)
-		if err == nil || errors.Is(err, sinkstate.ErrMoved) || errors.Is(err, sinkstate.ErrHeld) {
-			return err
+		restart, err := r.attempt(ctx, session, txn)
+		if err == nil {
+			return restart, nil
 		}
 		if errors.Is(err, errBusy) {
-			return retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
+			return "", retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
 		}
-		if r.session.Conn.IsClosed() { // whatever the handler made of that
-			return fmt.Errorf("lost the target during %s: %s", describeTransaction(txn), err.Error())
+		if session.Conn.IsClosed() { // whatever the handler made of that
+			return "", fmt.Errorf("lost the target during %s: %s", describeTransaction(txn), err.Error())
 		}
 		// A rival's commit, or an operator's move, makes the failure moot.
-		if err := r.session.Check(ctx); err != nil {
-			return err
+		if restart, err := session.Check(ctx); restart != "" || err != nil {
+			return restart, err
 		}
 		if code := pgdial.Code(err); code != "40001" && code != "40P01" {
-			return retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
+			return "", retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
 		}
-		r.Logger.Warn("the target asks to try again", "lsn", txn.LSN, "error", err)
-		r.report(func(p *Progress) { p.Retries, p.Err = p.Retries+1, err })
+		r.log.Warn("the target asks to try again", "lsn", txn.LSN, "error", err)
+		r.progress.retrying(err)
 		if err := retry.Sleep(ctx, retry.Jitter(pause)); err != nil {
-			return err
+			return "", err
 		}
 	}
 }
 
-// A cursor WITH HOLD is run at commit, so this one makes COMMIT fail until it has
-// been closed. And closing it fails in any other transaction.
-const (
-	beginGuarded = `BEGIN READ WRITE; DECLARE unbottle_guard CURSOR WITH HOLD FOR
-		SELECT ('a pgsink handler must not commit: process ' || pg_catalog.pg_backend_pid()::text)::int4`
-	closeGuard = "CLOSE unbottle_guard"
-)
-
-var (
-	errEndedTransaction = errors.New("the handler tried to commit or roll back tx: leave that to Run, and return nil or an error")
-	errBusy             = errors.New("the handler must close its rows and batches before it returns")
-)
-
-// handle makes one attempt at a transaction, and leaves none open.
-func (r *runner) handle(ctx context.Context, txn *unbottle.Transaction) error {
-	tx, err := r.session.Conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: beginGuarded})
+// attempt makes one try at a transaction, and leaves none open.
+func (r *runner) attempt(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (sinkstate.Restart, error) {
+	tx, err := session.Conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: beginGuarded})
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer tx.Rollback(ctx)
-
-	lent, reading := &lentTx{Tx: tx}, &watchedChanges{source: txn.Changes, session: r.session}
-	watched := *txn
-	watched.Changes = reading.changes
-	err = r.handler(ctx, lent, &watched)
-	switch {
-	case r.session.Conn.PgConn().IsBusy(): // the rollback will close the connection, which is not an outage
-		return errors.Join(reading.failure, err, errBusy)
-	case reading.failure != nil:
-		return reading.failure
-	case lent.ended:
-		return errEndedTransaction
-	case err != nil:
-		return err
+	changes, err := callHandler(ctx, r.handler, session, tx, txn)
+	if err != nil {
+		return "", err
 	}
-	switch _, err := tx.Exec(ctx, closeGuard); {
-	case pgdial.Code(err) == "34000":
-		return errEndedTransaction
-	case pgdial.Code(err) == "25P02":
-		return errors.New("a statement failed, and the handler returned nil: return its error")
-	case err != nil:
-		return err
-	}
-
 	var advance sinkstate.Advance
-	advance.Include(txn, reading.count)
-	if err := r.session.Require(ctx, r.session.Gate(), r.session.Swap(advance)); err != nil {
-		return err
+	advance.Include(txn, changes)
+	if restart, err := session.Require(ctx, session.Gate(), session.Swap(advance)); restart != "" || err != nil {
+		return restart, err
 	}
 	if err := tx.Commit(ctx); err != nil {
-		return err
+		return "", err
 	}
-	r.session.Committed(advance)
-	return nil
+	session.Committed(advance)
+	r.progress.committed(advance)
+	return "", nil
 }
 
-// lentTx is a transaction that its borrower cannot end.
-type lentTx struct {
-	pgx.Tx
-	ended bool
-}
-
-func (t *lentTx) Commit(context.Context) error {
-	t.ended = true
-	return errEndedTransaction
-}
-
-func (t *lentTx) Rollback(ctx context.Context) error { return t.Commit(ctx) }
-
-// watchedChanges remembers what a handler may overlook.
-type watchedChanges struct {
-	source  func() iter.Seq2[unbottle.Change, error]
-	session *sinkstate.Session
-	count   int64
-	failure error
-}
-
-func (w *watchedChanges) changes() iter.Seq2[unbottle.Change, error] {
-	return func(yield func(unbottle.Change, error) bool) {
-		var count int64
-		for change, err := range w.source() {
-			if err != nil {
-				w.failure = err
-			}
-			count++
-			w.count = max(w.count, count)
-			w.session.Touch()
-			if !yield(change, err) {
-				return
-			}
-		}
+func describeTransaction(txn *unbottle.Transaction) string {
+	if txn.XID == 0 {
+		return fmt.Sprintf("the snapshot at %s", txn.LSN)
 	}
+	return fmt.Sprintf("the commit at %s (xid %d)", txn.LSN, txn.XID)
 }

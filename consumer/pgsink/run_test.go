@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
@@ -23,7 +24,7 @@ func (l *lab) startRun(h handler) (stop func()) {
 
 func (l *lab) run(h handler) error {
 	l.Close()
-	ctx, cancel := context.WithTimeout(l.Context(), patience)
+	ctx, cancel := context.WithTimeout(l.Context(), timeout)
 	defer cancel()
 	return pgsink.Run(ctx, l.cfg, h)
 }
@@ -94,7 +95,7 @@ func TestRunRetriesWhatMayPass(t *testing.T) {
 		"SAVEPOINT s; SELECT 1 / (current_setting('transaction_isolation') = 'serializable' AND current_setting('synchronous_commit') = 'on')::int; ROLLBACK TO s",
 	}
 	l.db.Exec(t, "ALTER DATABASE "+l.db.Name+" SET synchronous_commit = on")
-	l.must(l.run(func(ctx context.Context, tx pgx.Tx, txn *unbottle.Transaction) error {
+	require.NoError(l, l.run(func(ctx context.Context, tx pgx.Tx, txn *unbottle.Transaction) error {
 		if err := copyEntries(ctx, tx, txn); err != nil {
 			return err
 		}
@@ -112,8 +113,8 @@ func TestRunSavesAwaitedProgress(t *testing.T) {
 	l := newLab(t, journalSchema)
 	l.startRun(copyEntries)
 	l.Commit(entry(1))
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	defer cancel()
-	l.must(pgsink.Wait(ctx, l.db.Connect(t), "test", l.Add(unbottle.Transaction{Idle: true}).Position.LSN()))
+	require.NoError(l, pgsink.Wait(ctx, l.db.Connect(t), "test", l.Add(unbottle.Transaction{Idle: true}).Position.LSN()))
 	l.expect(allEntries, "1")
 }

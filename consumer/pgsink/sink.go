@@ -3,8 +3,6 @@ package pgsink
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"iter"
 	"log/slog"
 	"sync"
@@ -13,51 +11,65 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-const target = "target"
+const targetRole = "target"
 
 type transactions = iter.Seq2[*unbottle.Transaction, error]
 
-// sink is what Run and Mirror share: the lock, the retries, Until and Progress.
-type sink struct {
-	Config
-	connection *pgx.ConnConfig
-	// apply works until the transactions end, and returns the last idle position.
-	apply func(ctx context.Context, session *sinkstate.Session, follow func(context.Context) transactions) (unbottle.Position, error)
+// applier is where Mirror and Run differ.
+type applier interface {
+	// apply follows the source from the session's position, until the source ends
+	// or the session cannot go on.
+	apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error)
+}
 
-	mu       sync.Mutex
-	progress Progress
+// passEnd says how one session's work ended.
+type passEnd struct {
+	// restart is empty if the source has ended.
+	restart sinkstate.Restart
+	// idle is then the last progress without changes, which may not be saved yet.
+	idle unbottle.Position
+}
+
+// sink is what Mirror and Run share: the lock, the sessions and the retries.
+type sink struct {
+	name, url  string
+	connConfig *pgx.ConnConfig
+	source     Source
+	until      unbottle.LSN
+	log        *slog.Logger
+	progress   *reporter
 }
 
 func newSink(cfg Config, settings pgdial.Settings) (*sink, error) {
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	cfg.Logger = cmp.Or(cfg.Logger, slog.Default()).With("sink", cfg.Name)
-	connection, err := pgdial.Config(target, cfg.Target, settings)
-	return &sink{Config: cfg, connection: connection}, err
+	connConfig, err := pgdial.Config(targetRole, cfg.Target, settings)
+	return &sink{
+		name: cfg.Name, url: cfg.Target, connConfig: connConfig, source: cfg.Source, until: cfg.Until,
+		log: cmp.Or(cfg.Logger, slog.Default()).With("sink", cfg.Name), progress: &reporter{onProgress: cfg.OnProgress},
+	}, err
 }
 
-func (s *sink) run(ctx context.Context) error {
-	return retry.Loop(ctx, s.Logger, "writing to the target", func(connected func()) error {
-		err := s.takeTurn(ctx, connected)
-		s.report(func(p *Progress) {
-			p.Active, p.Standby, p.Waiting = false, false, ""
-			if err != nil && ctx.Err() == nil && retry.Transient(err) {
-				p.Retries, p.Err = p.Retries+1, err
-			}
-		})
+func (s *sink) run(ctx context.Context, a applier) error {
+	return retry.Loop(ctx, s.log, "writing to the target", func(connected func()) error {
+		err := s.takeTurn(ctx, a, connected)
+		s.progress.update(func(p *Progress) { p.Active, p.Standby = false, false })
+		s.progress.waitFor("")
+		if err != nil && ctx.Err() == nil && retry.Transient(err) {
+			s.progress.retrying(err)
+		}
 		return err
 	})
 }
 
 // takeTurn stands by until this process is the active one, and then works.
-func (s *sink) takeTurn(ctx context.Context, connected func()) error {
+func (s *sink) takeTurn(ctx context.Context, a applier, connected func()) error {
 	turn, endTurn := context.WithCancel(ctx)
 	defer endTurn()
 	watching, stopWatching := context.WithCancel(turn)
@@ -68,22 +80,26 @@ func (s *sink) takeTurn(ctx context.Context, connected func()) error {
 	)
 	standBy := func() {
 		connected()
-		s.Logger.Info("another process is applying; standing by")
-		s.report(func(p *Progress) { p.Standby, p.Err = true, nil })
-		if s.Until != 0 {
+		s.log.Info("another process is applying; standing by")
+		s.progress.update(func(p *Progress) {
+			p.Standby = true
+			p.Err = nil
+		})
+		if s.until != 0 {
 			watcher.Go(func() {
 				watched = s.awaitUntil(watching)
-				if settled = watching.Err() == nil; settled {
+				settled = watching.Err() == nil
+				if settled {
 					endTurn()
 				}
 			})
 		}
 	}
-	err := pgdial.WithLock(turn, target, s.Target, sinkstate.ActiveLock(s.Name), standBy, func(ctx context.Context) error {
+	err := pgdial.WithLock(turn, targetRole, s.url, sinkstate.ActiveLock(s.name), standBy, func(ctx context.Context) error {
 		connected()
 		stopWatching()
-		s.report(func(p *Progress) { p.Active, p.Standby = true, false })
-		return s.work(ctx)
+		s.progress.update(func(p *Progress) { p.Active, p.Standby = true, false })
+		return s.work(ctx, a)
 	})
 	stopWatching()
 	watcher.Wait()
@@ -93,39 +109,21 @@ func (s *sink) takeTurn(ctx context.Context, connected func()) error {
 	return err
 }
 
-// awaitUntil waits for another process to reach Until. It changes connection now
-// and then, in case one is half open.
-func (s *sink) awaitUntil(ctx context.Context) error {
+// work makes passes until one does not ask for another.
+func (s *sink) work(ctx context.Context, a applier) error {
 	for {
-		conn, err := pgdial.Connect(ctx, target, s.Target)
-		if err != nil {
-			return err
-		}
-		bounded, cancel := context.WithTimeout(ctx, pgdial.Lease)
-		position, err := sinkstate.Wait(bounded, conn, s.Name, s.Until)
-		cancel()
-		pgdial.Close(conn)
-		s.report(func(p *Progress) { p.Position = cmp.Or(position, p.Position) })
-		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
-			return err
-		}
-	}
-}
-
-func (s *sink) work(ctx context.Context) error {
-	for {
-		err := s.pass(ctx)
+		restart, err := s.pass(ctx, a)
 		switch {
-		case err == nil:
+		case restart == "" && err == nil:
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
-		case errors.Is(err, sinkstate.ErrMoved):
-			s.Logger.Warn("someone else has moved the position; resuming from there")
-		case errors.Is(err, sinkstate.ErrHeld), errors.Is(err, mirror.ErrAgain):
-			s.Logger.Debug("resuming from the saved position", "reason", err)
-		default:
+		case err != nil:
 			return err
+		case restart == sinkstate.Moved:
+			s.log.Warn(string(restart) + "; resuming from there")
+		default:
+			s.log.Debug("resuming from the saved position", "reason", restart)
 		}
 		if err := retry.Sleep(ctx, 10*time.Millisecond); err != nil {
 			return err
@@ -134,63 +132,25 @@ func (s *sink) work(ctx context.Context) error {
 }
 
 // pass applies from the saved position, in a session of its own.
-func (s *sink) pass(ctx context.Context) error {
-	session, err := sinkstate.Open(ctx, s.connection, s.Name, s.Logger, s.advanced)
+func (s *sink) pass(ctx context.Context, a applier) (sinkstate.Restart, error) {
+	session, err := sinkstate.Open(ctx, s.connConfig, s.name, s.log)
 	if err != nil {
-		return err
+		return "", err
 	}
 	defer session.Close()
-	s.waitingFor("")
-	from := session.Position()
-	if s.done(from) {
-		return nil
+	s.progress.opened(session)
+	limit := limit{until: s.until, hold: session.Limit()}
+	if limit.done(session.Position()) {
+		return "", nil
 	}
-	s.Logger.Debug("applying", "position", from.String(), "lsn", from.LSN())
-	limit := min(cmp.Or(s.Until, session.Limit()), cmp.Or(session.Limit(), s.Until))
-	idle, err := s.apply(ctx, session, func(ctx context.Context) transactions {
-		return before(limit, s.Source.Follow(ctx, from))
-	})
-	if err == nil {
-		err = session.Save(ctx, idle, true)
+	s.log.Debug("applying", "position", session.Position().String(), "lsn", session.Position().LSN())
+	end, err := a.apply(ctx, session, limitedSource{s.source, limit})
+	if end.restart != "" || err != nil {
+		return end.restart, err
 	}
-	switch reached := session.Position(); {
-	case err != nil || s.done(reached):
-		return err
-	case limit != 0 && sinkstate.Reached(reached, limit):
-		return sinkstate.ErrHeld
-	case s.Until != 0:
-		return retry.Permanentf("the source ended at %s, before Until (%s)", reached.LSN(), s.Until)
+	if restart, err := session.Save(ctx, end.idle); restart != "" || err != nil {
+		return restart, err
 	}
-	return nil
-}
-
-func (s *sink) done(p unbottle.Position) bool { return s.Until != 0 && sinkstate.Reached(p, s.Until) }
-
-func (s *sink) advanced(a sinkstate.Advance) {
-	s.report(func(p *Progress) {
-		p.Position, p.Transactions, p.Changes = a.Position, p.Transactions+a.Transactions, p.Changes+a.Changes
-		if !a.CommitTime.IsZero() {
-			p.CommitTime = a.CommitTime
-		}
-		p.Err = nil
-	})
-}
-
-func (s *sink) waitingFor(what string) { s.report(func(p *Progress) { p.Waiting = what }) }
-
-func (s *sink) report(change func(*Progress)) {
-	if s.OnProgress == nil {
-		return
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	change(&s.progress)
-	s.OnProgress(s.progress)
-}
-
-func describeTransaction(txn *unbottle.Transaction) string {
-	if txn.XID == 0 {
-		return fmt.Sprintf("the snapshot at %s", txn.LSN)
-	}
-	return fmt.Sprintf("the commit at %s (xid %d)", txn.LSN, txn.XID)
+	s.progress.saved(session)
+	return limit.afterEnd(session.Position())
 }

@@ -130,8 +130,8 @@ func (p *positioner) after(ctx context.Context, a *app, from unbottle.Position) 
 	if !from.IsZero() && from.LSN() > p.skip.LSN {
 		return to, fmt.Errorf("the sink is at %s, already past %s: there is nothing to skip", from.LSN(), p.skip.LSN)
 	}
-	const patience = time.Minute
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	const timeout = time.Minute
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	c, err := consumer.Open(ctx, cfg)
 	if err != nil {

@@ -173,7 +173,7 @@ func (t *table) unchanged() sinkstate.Condition {
 	return sinkstate.Condition{
 		SQL:   "SELECT FROM pg_catalog.pg_class c WHERE c.oid = pg_catalog.to_regclass($1)::oid AND " + versionOfC + " = $2",
 		Args:  [][]byte{[]byte(t.quoted()), []byte(t.Version)},
-		Unmet: ErrAgain,
+		Unmet: Altered,
 	}
 }
 

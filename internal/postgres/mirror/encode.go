@@ -5,11 +5,11 @@ import (
 )
 
 // arrays returns a bulk statement's parameters: an array literal for each.
-func (s *shape) arrays(st *statement, changes []*unbottle.Change) [][]byte {
+func (b *Binding) arrays(st *statement, changes []*unbottle.Change) [][]byte {
 	arrays := make([][]byte, len(st.args))
 	for i, arg := range st.args {
 		delimiter := ","
-		if c := s.columns[arg.place]; c.ArrayOID != 0 {
+		if c := b.columns[arg.place]; c.ArrayOID != 0 {
 			delimiter = c.Delimiter // a semicolon for boxes
 		}
 		size := 2
@@ -33,7 +33,7 @@ func (s *shape) arrays(st *statement, changes []*unbottle.Change) [][]byte {
 }
 
 // copyData returns the new rows in COPY's text format.
-func (s *shape) copyData(changes []*unbottle.Change) []byte {
+func (b *Binding) copyData(changes []*unbottle.Change) []byte {
 	size := 0
 	for _, change := range changes {
 		for _, value := range change.After.Values() {
@@ -43,7 +43,7 @@ func (s *shape) copyData(changes []*unbottle.Change) []byte {
 	data := make([]byte, 0, size)
 	for _, change := range changes {
 		values := change.After.Values()
-		for _, place := range s.written {
+		for _, place := range b.written {
 			if values[place].Kind == unbottle.Present {
 				data = append(copyEscapes.append(data, values[place].Text), '\t')
 			} else {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -15,9 +14,8 @@ import (
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-// Drift is a change that does not fit the target's rows. Package pgsink turns it
-// into its own DriftError.
-type Drift struct {
+// Conflict is a change that does not fit the target's rows.
+type Conflict struct {
 	Table  unbottle.TableName
 	Op     unbottle.Op
 	Key    string
@@ -26,117 +24,46 @@ type Drift struct {
 	Reason string
 }
 
-func (d *Drift) Error() string { return d.Reason }
-
-// writeError is a failure to write changes that end at or before upTo. If exact,
-// trying again could tell no more about it.
-type writeError struct {
-	error
-	upTo  unbottle.Position
-	exact bool
-}
-
-func (e *writeError) Unwrap() error { return e.error }
-
-// missingError is tables that the target lacks, wholly or in part.
-type missingError struct {
-	lsn    unbottle.LSN
-	tables []*unbottle.Table
-}
-
-func (e *missingError) Error() string {
-	return "the target lacks tables or columns: " + list(e.tables, func(t *unbottle.Table) string { return t.String() })
-}
-
-// diagnose turns what ended a pass into what its caller should know.
-func (p *pass) diagnose(ctx context.Context, err error) error {
-	if ctx.Err() != nil {
-		return ctx.Err()
+// diagnose says what the failure of a write means.
+func (t *Target) diagnose(ctx context.Context, err error, exact bool) (Outcome, error) {
+	if unmet, ok := errors.AsType[unmetError](err); ok {
+		return Outcome{Restart: unmet.restart}, nil
 	}
 	failed, inStep := errors.AsType[*stepError](err)
-	missing, isMissing := errors.AsType[*missingError](err)
-	if miscount := inStep && failed.err == nil; !miscount && !isMissing && retry.Transient(err) {
-		return err
+	if miscount := inStep && failed.err == nil; !miscount && retry.Transient(err) {
+		return Outcome{}, err
 	}
-	// A rival's commit, or an operator's move, explains any misfit.
-	if err := p.rollBack(ctx); err != nil {
-		return err
+	if err := t.session.RollBack(ctx); err != nil {
+		return Outcome{}, err
 	}
-	if err := p.session.Check(ctx); err != nil {
-		return err
-	}
-	if isMissing {
-		return p.awaitTables(ctx, missing)
-	}
-	if inStep && !p.writer.altered {
-		switch now, err := describe(ctx, p.session.Conn, failed.shape.target.name); {
+	if inStep && !t.writer.altered {
+		switch now, err := describe(ctx, t.session.Conn, failed.binding.target.name); {
 		case err != nil:
-			return err
-		case now.Version != failed.shape.target.Version:
-			return ErrAgain
+			return Outcome{}, err
+		case now.Version != failed.binding.target.Version:
+			return Outcome{Restart: Altered}, nil
 		}
 	}
-	write, ok := errors.AsType[*writeError](err)
 	switch {
-	case !ok:
-		return err
-	case !write.exact:
-		p.Log.Warn("a batch failed; applying it change by change", "error", printable(err.Error()))
-		p.suspect = write.upTo
-		return ErrAgain
+	case !exact:
+		return Outcome{BatchFailure: printable(err.Error())}, nil
 	case inStep:
-		return retry.Permanent(failed.explain())
+		conflict, err := failed.explain()
+		return Outcome{Conflict: conflict}, retry.Permanent(err)
 	}
-	return fmt.Errorf("commit in the target what follows %s: %w%s", p.session.Position().LSN(), err, detail(err))
-}
-
-// awaitTables returns ErrAgain once someone has made what the target lacks.
-func (p *pass) awaitTables(ctx context.Context, missing *missingError) error {
-	var statements []string
-	for _, source := range missing.tables {
-		target, err := describe(ctx, p.session.Conn, source.TableName)
-		if err != nil {
-			return err
-		}
-		additions, err := migration{ctx, p.session.Conn, p.Log, source, target}.additions()
-		if err != nil {
-			return err
-		}
-		statements = append(statements, additions...)
-	}
-	p.Log.Warn(missing.Error()+"; waiting until it has them (or use --evolve)", "lsn", missing.lsn, "ddl", script(statements))
-	p.OnWait(missing.Error())
-
-	for rest := missing.tables; len(rest) > 0; {
-		target, err := describe(ctx, p.session.Conn, rest[0].TableName)
-		if err != nil {
-			return err
-		}
-		if !target.lacks(rest[0]) {
-			rest = rest[1:]
-			continue
-		}
-		if err := retry.Sleep(ctx, 200*time.Millisecond); err != nil {
-			return err
-		}
-		if err := p.session.Check(ctx); err != nil {
-			return err
-		}
-	}
-	p.Log.Info("the target now has the tables and columns; going on")
-	return ErrAgain
+	return Outcome{}, fmt.Errorf("commit in the target what follows %s: %w%s", t.session.Position().LSN(), err, detail(err))
 }
 
 // explain says what a step's failure means, when it is known to be the step's own.
-func (e *stepError) explain() error {
+func (e *stepError) explain() (*Conflict, error) {
 	refusal, _ := errors.AsType[*pgconn.PgError](e.err)
-	name, snapshot := e.shape.target.name, len(e.txn.Replaces) > 0
+	name, snapshot := e.binding.target.name, len(e.txn.Replaces) > 0
 	var reason string
 	switch {
 	case snapshot && refusal == nil:
-		return fmt.Errorf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows", name, e.txn.LSN, e.got, e.want)
+		return nil, fmt.Errorf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows", name, e.txn.LSN, e.got, e.want)
 	case snapshot:
-		return fmt.Errorf("load %s from the snapshot at %s: %w%s; make the target's table accept the source's rows", name, e.txn.LSN, e.err, detail(e.err))
+		return nil, fmt.Errorf("load %s from the snapshot at %s: %w%s; make the target's table accept the source's rows", name, e.txn.LSN, e.err, detail(e.err))
 	case refusal == nil && e.change.Op == unbottle.Insert:
 		reason = "a trigger or rule kept the row out"
 	case refusal == nil && e.got == 0:
@@ -146,10 +73,10 @@ func (e *stepError) explain() error {
 	case refusal.Code == "23505" || refusal.Code == "23P01":
 		reason = fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)
 	default:
-		return fmt.Errorf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; make the target's table accept the source's rows",
-			e.change.Op, name, e.shape.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err))
+		return nil, fmt.Errorf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; make the target's table accept the source's rows",
+			e.change.Op, name, e.binding.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err))
 	}
-	return &Drift{Table: name, Op: e.change.Op, Key: e.shape.keyOf(e.change), LSN: e.txn.LSN, XID: e.txn.XID, Reason: reason}
+	return &Conflict{Table: name, Op: e.change.Op, Key: e.binding.keyOf(e.change), LSN: e.txn.LSN, XID: e.txn.XID, Reason: reason}, nil
 }
 
 func unusable(txn *unbottle.Transaction, change *unbottle.Change, flaw string) error {
@@ -158,7 +85,7 @@ func unusable(txn *unbottle.Transaction, change *unbottle.Change, flaw string) e
 }
 
 // keyOf prints which row a change is about, briefly.
-func (s *shape) keyOf(change *unbottle.Change) string {
+func (b *Binding) keyOf(change *unbottle.Change) string {
 	values := change.Before.Values()
 	if change.Op == unbottle.Insert {
 		values = change.After.Values()
@@ -166,12 +93,12 @@ func (s *shape) keyOf(change *unbottle.Change) string {
 	if change.Op == unbottle.Truncate {
 		return "(all rows)"
 	}
-	return "(" + list(s.identity[:min(len(s.identity), 8)], func(place int) string {
+	return "(" + list(b.identity[:min(len(b.identity), 8)], func(place int) string {
 		value := "NULL"
 		if values[place].Kind == unbottle.Present {
 			value = fmt.Sprintf("%.80q", values[place].Text)
 		}
-		return printable(s.columns[place].Name) + "=" + value
+		return printable(b.columns[place].Name) + "=" + value
 	}) + ")"
 }
 

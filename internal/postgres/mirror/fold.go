@@ -8,10 +8,10 @@ import (
 
 // fold reduces a table's changes to the net change of each key.
 type fold struct {
-	shape *shape
-	byKey map[string]int // places in rows
-	rows  []netRow
-	key   []byte
+	binding *Binding
+	byKey   map[string]int // places in rows
+	rows    []netRow
+	key     []byte
 }
 
 // netRow is what happened under one key.
@@ -30,8 +30,8 @@ type net struct {
 	updates, inserts []*unbottle.Change
 }
 
-func newFold(s *shape, changes int) *fold {
-	return &fold{shape: s, byKey: make(map[string]int, changes), rows: make([]netRow, 0, changes)}
+func newFold(b *Binding, changes int) *fold {
+	return &fold{binding: b, byKey: make(map[string]int, changes), rows: make([]netRow, 0, changes)}
 }
 
 // add takes in a change, unless it has to be applied by itself: it changes a
@@ -43,7 +43,7 @@ func (f *fold) add(change *unbottle.Change) bool {
 		keyed = after
 	}
 	f.key = f.key[:0]
-	for _, place := range f.shape.identity {
+	for _, place := range f.binding.identity {
 		if keyed[place].Kind != unbottle.Present ||
 			change.Op == unbottle.Update && after[place].Kind != unbottle.Absent && after[place] != before[place] {
 			return false

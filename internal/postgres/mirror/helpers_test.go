@@ -1,8 +1,6 @@
 package mirror
 
 import (
-	"context"
-	"iter"
 	"log/slog"
 	"testing"
 
@@ -10,7 +8,6 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/consumertest"
-	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/testenv"
@@ -23,29 +20,47 @@ type row = consumertest.Row
 // lanes says, by name, whether a lane is the ordered one.
 var lanes = map[string]bool{"folded": false, "ordered": true}
 
-// applyOnce makes a single pass, so that a second try in the ordered lane cannot
-// hide a fault of the folded one.
-func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordered bool) error {
+// applyOnce writes all that is new in the source as one plan, so that a second try
+// in the ordered lane cannot hide a fault of the folded one.
+func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordered bool) (Outcome, error) {
 	t.Helper()
 	source.Close()
-	log := slog.New(slog.DiscardHandler)
+	ctx, log := t.Context(), slog.New(slog.DiscardHandler)
 	cfg, err := pgdial.Config("target", db.URL, Settings)
 	require.NoError(t, err)
-	session, err := sinkstate.Open(t.Context(), cfg, t.Name(), log, func(sinkstate.Advance) {})
+	session, err := sinkstate.Open(ctx, cfg, t.Name(), log)
 	require.NoError(t, err)
 	defer session.Close()
-	m := &Mirror{Log: log, OnSnapshot: func(int64) {}, OnWait: func(what string) { t.Fatal(what) }}
-	if testing.Verbose() {
-		m.Log = slog.New(slog.NewTextHandler(t.Output(), nil))
+	target, err := Open(ctx, session, Options{Replace: true, Log: log})
+	require.NoError(t, err)
+	var (
+		ops     []Op
+		advance sinkstate.Advance
+	)
+	for txn, err := range source.Follow(ctx, session.Position()) {
+		require.NoError(t, err)
+		for change, err := range txn.Changes() {
+			require.NoError(t, err)
+			if target.Binding(change.Table) == nil {
+				outcome, err := target.Bind(ctx, []*unbottle.Table{change.Table}, false)
+				require.NoError(t, err)
+				require.Zero(t, outcome)
+			}
+			op, err := target.Binding(change.Table).Op(txn, &change)
+			require.NoError(t, err)
+			ops = append(ops, op)
+		}
+		advance.Include(txn, 0)
 	}
-	if ordered {
-		m.suspect = unbottle.Position(position.Hide(position.Fields{Mark: 1 << 60}))
-	}
-	from := session.Position()
-	_, err = m.Apply(t.Context(), session, func(ctx context.Context) iter.Seq2[*unbottle.Transaction, error] {
-		return source.Follow(ctx, from)
-	})
-	return err
+	return target.Write(ctx, NewPlan(ops, ordered), &advance)
+}
+
+// applyAll is applyOnce for changes that fit.
+func applyAll(t testing.TB, db *testenv.DB, source *consumertest.Source, ordered bool) {
+	t.Helper()
+	outcome, err := applyOnce(t, db, source, ordered)
+	require.NoError(t, err)
+	require.Zero(t, outcome)
 }
 
 func expect(t testing.TB, db *testenv.DB, sql, want string) {

@@ -1,7 +1,6 @@
 package mirror
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -18,18 +17,18 @@ import (
 
 // model is a source table with a key, a unique tag and a large value.
 type model struct {
-	name    string
-	shapes  []*unbottle.Table
-	rows    map[int]row
-	holders map[int]int // the row that each tag was last offered to
+	name        string
+	definitions []*unbottle.Table
+	rows        map[int]row
+	holders     map[int]int // the row that each tag was last offered to
 }
 
 func newModel(name string, keyed bool) *model {
-	m := &model{name: name, rows: map[int]row{}, holders: map[int]int{}, shapes: []*unbottle.Table{ct.Table(name, "id int", "tag int", "body")}}
+	m := &model{name: name, rows: map[int]row{}, holders: map[int]int{}, definitions: []*unbottle.Table{ct.Table(name, "id int", "tag int", "body")}}
 	if keyed {
 		full := ct.Table(name, "id int key", "tag int", "body")
 		full.FullIdentity = true
-		m.shapes = []*unbottle.Table{ct.Table(name, "id int key", "tag int", "body"), full}
+		m.definitions = []*unbottle.Table{ct.Table(name, "id int key", "tag int", "body"), full}
 	}
 	return m
 }
@@ -37,9 +36,9 @@ func newModel(name string, keyed bool) *model {
 func (m *model) change(dice *rand.Rand) ct.Change {
 	const keys = 300
 	if dice.IntN(400) == 0 {
-		slices.Reverse(m.shapes)
+		slices.Reverse(m.definitions)
 	}
-	table, id, spare := m.shapes[0], dice.IntN(keys), dice.IntN(keys)
+	table, id, spare := m.definitions[0], dice.IntN(keys), dice.IntN(keys)
 	tag := dice.IntN(2 * keys)
 	for m.rows[m.holders[tag]]["tag"] == tag {
 		tag++
@@ -119,7 +118,7 @@ func TestBothLanesEndInTheSourcesRows(t *testing.T) {
 					source.Commit(changes...)
 				}
 				for lane, ordered := range lanes {
-					require.NoError(t, applyOnce(t, dbs[lane], source, ordered))
+					applyAll(t, dbs[lane], source, ordered)
 					for _, m := range models {
 						expect(t, dbs[lane], "SELECT id, tag, coalesce(body, '<nil>') AS "+lane+" FROM "+m.name+" ORDER BY id", m.String())
 					}
@@ -154,13 +153,14 @@ func TestBothLanesNoticeDrift(t *testing.T) {
 			before := db.Query(t, "TABLE t")
 			var source ct.Source
 			txn := source.Commit(c.changes...)
-			if err := applyOnce(t, db, &source, false); !errors.Is(err, ErrAgain) {
-				t.Errorf("the folded lane returned %v", err)
-			}
-			err := applyOnce(t, db, &source, true)
-			if drift, ok := errors.AsType[*Drift](err); !ok || drift.Key != `(id="7")` || drift.LSN != txn.LSN {
-				t.Errorf("the ordered lane returned %v, %+v", err, drift)
-			}
+			folded, err := applyOnce(t, db, &source, false)
+			require.NoError(t, err)
+			require.NotEmpty(t, folded.BatchFailure)
+			ordered, err := applyOnce(t, db, &source, true)
+			require.NoError(t, err)
+			require.NotNil(t, ordered.Conflict)
+			require.Equal(t, `(id="7")`, ordered.Conflict.Key)
+			require.Equal(t, txn.LSN, ordered.Conflict.LSN)
 			expect(t, db, "TABLE t", before)
 		})
 	}
@@ -172,43 +172,16 @@ func TestABacklogFoldsToAFewSteps(t *testing.T) {
 	source := ct.Table("t", "id int key", "v int")
 	target, err := describe(t.Context(), db.Connect(t), source.TableName)
 	require.NoError(t, err)
-	s, changes := newShape(source, target), make([]ct.Change, 1000)
+	s, changes := newBinding(source, target), make([]ct.Change, 1000)
 	for i := range changes {
 		changes[i] = ct.Update(source, nil, row{"id": i % 100, "v": i})
 	}
-	var ops []op
+	var ops []Op
 	for change, err := range new(ct.Source).Commit(changes...).Changes() {
 		require.NoError(t, err)
-		ops = append(ops, op{shape: s, change: &change})
+		ops = append(ops, Op{binding: s, change: &change})
 	}
-	if steps := plan(ops, false); len(steps) != 1 || steps[0].want != 100 {
+	if steps := planSteps(ops, false); len(steps) != 1 || steps[0].want != 100 {
 		t.Errorf("got %d steps, the first for %d rows", len(steps), steps[0].want)
 	}
-}
-
-// BenchmarkBacklog applies 50,000 transactions like pgbench's.
-func BenchmarkBacklog(b *testing.B) {
-	const transactions = 50_000
-	accounts, tellers := ct.Table("accounts", "id int key", "balance int", "filler character(84)"), ct.Table("tellers", "id int key", "balance int")
-	branches, history := ct.Table("branches", "id int key", "balance int"), ct.Table("history", "account int", "delta int", "at timestamp")
-	dice, source := rand.New(rand.NewPCG(1, 1)), new(ct.Source)
-	for i := range transactions {
-		source.Commit(
-			ct.Update(accounts, nil, row{"id": dice.IntN(1e6), "balance": i, "filler": strings.Repeat(" ", 84)}),
-			ct.Update(tellers, nil, row{"id": dice.IntN(100), "balance": i}),
-			ct.Update(branches, nil, row{"id": dice.IntN(10), "balance": i}),
-			ct.Insert(history, row{"account": i, "delta": i, "at": "2020-01-01 00:00:00"}))
-	}
-	db := testenv.DatabaseOn(b, testenv.Postgres(b, map[string]string{"shared_buffers": "1GB"}))
-	db.Exec(b, `CREATE TABLE accounts AS SELECT generate_series(0, 999999) id, 0 balance, ''::char(84) filler;
-		CREATE TABLE tellers AS SELECT generate_series(0, 99) id, 0 balance;
-		CREATE TABLE branches AS SELECT generate_series(0, 9) id, 0 balance;
-		ALTER TABLE accounts ADD PRIMARY KEY (id); ALTER TABLE tellers ADD PRIMARY KEY (id); ALTER TABLE branches ADD PRIMARY KEY (id);
-		CREATE TABLE history (account int, delta int, at timestamp)`)
-	b.ReportAllocs()
-	for b.Loop() {
-		db.Exec(b, "DROP SCHEMA IF EXISTS unbottle CASCADE")
-		require.NoError(b, applyOnce(b, db, source, false))
-	}
-	b.ReportMetric(float64(b.N*transactions)/b.Elapsed().Seconds(), "txn/s")
 }

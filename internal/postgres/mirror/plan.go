@@ -11,17 +11,51 @@ import (
 // afresh, beats a prepared one for each.
 const bulkFrom = 24
 
-// op is a change on its way to the target.
-type op struct {
-	shape  *shape
-	change *unbottle.Change
-	txn    *unbottle.Transaction
+// Op is a change on its way to the target.
+type Op struct {
+	binding *Binding
+	change  *unbottle.Change
+	txn     *unbottle.Transaction
+}
+
+// Op checks that a change, whose table is the binding's, can be applied.
+func (b *Binding) Op(txn *unbottle.Transaction, change *unbottle.Change) (Op, error) {
+	if flaw := b.flaw(change); flaw != "" {
+		return Op{}, unusable(txn, change, flaw)
+	}
+	return Op{b, change, txn}, nil
+}
+
+// Plan is what to send to the target for some changes.
+type Plan struct {
+	steps []step
+	// exact is set if a step that fails is known to be at fault itself, so that
+	// trying again could tell no more.
+	exact bool
+	// Snapshot is set if it loads part of one, and SnapshotRows counts those rows.
+	Snapshot     bool
+	SnapshotRows int64
+}
+
+// NewPlan does no I/O, so it may run beside a Write. With oneByOne, each change of
+// a commit has its own statement. A snapshot's changes must not be mixed with later ones.
+func NewPlan(ops []Op, oneByOne bool) Plan {
+	if len(ops) == 0 || len(ops[0].txn.Replaces) == 0 {
+		return Plan{steps: planSteps(ops, oneByOne), exact: oneByOne}
+	}
+	plan := Plan{steps: planSteps(ops, false), exact: true, Snapshot: true}
+	for _, o := range ops {
+		if o.change.Op == unbottle.Insert {
+			plan.SnapshotRows++
+		}
+	}
+	return plan
 }
 
 // step is a command for the target, and the number of rows that it must affect.
 type step struct {
-	shape *shape
-	want  int64
+	binding *Binding
+	want    int64
 	// txn is the transaction that the step is wholly a part of, if that is known.
 	txn *unbottle.Transaction
 
@@ -42,21 +76,21 @@ type planner struct {
 	pattern pattern
 }
 
-// plan returns steps that have the effect of the changes. With ordered, each
+// planSteps returns steps that have the effect of the changes. With oneByOne, each
 // change has its own step, in the source's order.
-func plan(ops []op, ordered bool) []step {
+func planSteps(ops []Op, oneByOne bool) []step {
 	var p planner
 	// A trigger may look at any table, so it must find all as the source had them.
-	if ordered || len(ops) < bulkFrom || slices.ContainsFunc(ops, func(o op) bool { return o.shape.target.Reacts }) {
+	if oneByOne || len(ops) < bulkFrom || slices.ContainsFunc(ops, func(o Op) bool { return o.binding.target.Reacts }) {
 		p.steps = make([]step, 0, len(ops))
 		for _, o := range ops {
-			p.row(o.shape, verbs[o.change.Op], o.change)
+			p.row(o.binding, verbs[o.change.Op], o.change)
 			p.steps[len(p.steps)-1].txn = o.txn
 		}
 		return p.steps
 	}
 	for _, r := range runs(ops) {
-		p.run(r.shape, r.changes)
+		p.run(r.binding, r.changes)
 	}
 	if txn := ops[0].txn; txn == ops[len(ops)-1].txn {
 		for i := range p.steps {
@@ -66,70 +100,72 @@ func plan(ops []op, ordered bool) []step {
 	return p.steps
 }
 
-// run is a stretch of one table's changes, all in one shape.
+// run is a stretch of one table's changes, all with one binding.
 type run struct {
-	shape   *shape
+	binding *Binding
 	changes []*unbottle.Change
 }
 
 // runs sorts changes by table, keeping each table's order.
-func runs(ops []op) (all []*run) {
+func runs(ops []Op) (all []*run) {
 	latest := map[unbottle.TableName]*run{}
 	var r *run
 	for _, o := range ops {
-		if r == nil || r.shape != o.shape {
-			if r = latest[o.shape.target.name]; r == nil || r.shape != o.shape {
-				r = &run{shape: o.shape}
-				all, latest[o.shape.target.name] = append(all, r), r
-			}
+		if r == nil || r.binding != o.binding {
+			r = latest[o.binding.target.name]
+		}
+		if r == nil || r.binding != o.binding {
+			r = &run{binding: o.binding}
+			all = append(all, r)
+			latest[o.binding.target.name] = r
 		}
 		r.changes = append(r.changes, o.change)
 	}
 	return all
 }
 
-func (p *planner) run(s *shape, changes []*unbottle.Change) {
+func (p *planner) run(b *Binding, changes []*unbottle.Change) {
 	for len(changes) > 0 {
 		inserts := slices.IndexFunc(changes, func(c *unbottle.Change) bool { return c.Op != unbottle.Insert })
 		switch {
 		case inserts < 0:
-			p.insert(s, changes)
+			p.insert(b, changes)
 			return
-		case s.foldable && len(changes) >= bulkFrom && changes[inserts].Op != unbottle.Truncate:
-			p.fold(s, changes)
+		case b.foldable && len(changes) >= bulkFrom && changes[inserts].Op != unbottle.Truncate:
+			p.fold(b, changes)
 			return
 		}
-		p.insert(s, changes[:inserts])
-		p.row(s, verbs[changes[inserts].Op], changes[inserts])
+		p.insert(b, changes[:inserts])
+		p.row(b, verbs[changes[inserts].Op], changes[inserts])
 		changes = changes[inserts+1:]
 	}
 }
 
-func (p *planner) fold(s *shape, changes []*unbottle.Change) {
-	f := newFold(s, len(changes))
+func (p *planner) fold(b *Binding, changes []*unbottle.Change) {
+	f := newFold(b, len(changes))
 	for _, change := range changes {
 		if change.Op == unbottle.Truncate || !f.add(change) {
-			p.net(s, f.take())
-			p.row(s, verbs[change.Op], change)
+			p.net(b, f.take())
+			p.row(b, verbs[change.Op], change)
 		}
 	}
-	p.net(s, f.take())
+	p.net(b, f.take())
 }
 
-func (p *planner) net(s *shape, n net) {
-	p.rows(s, deleteRow, n.deletes)
-	p.rows(s, findRow, n.vacant)
-	for _, alike := range p.byPattern(s, n.updates) {
-		p.rows(s, updateRow, alike)
+func (p *planner) net(b *Binding, n net) {
+	p.rows(b, deleteRow, n.deletes)
+	p.rows(b, findRow, n.vacant)
+	for _, alike := range p.byPattern(b, n.updates) {
+		p.rows(b, updateRow, alike)
 	}
-	p.insert(s, n.inserts)
+	p.insert(b, n.inserts)
 }
 
 // byPattern groups updates by the columns that they set.
-func (p *planner) byPattern(s *shape, updates []*unbottle.Change) (groups [][]*unbottle.Change) {
+func (p *planner) byPattern(b *Binding, updates []*unbottle.Change) (groups [][]*unbottle.Change) {
 	places := map[string]int{}
 	for _, update := range updates {
-		p.pattern = s.patternOf(p.pattern[:0], updateRow, true, update)
+		p.pattern = b.patternOf(p.pattern[:0], updateRow, true, update)
 		place, ok := places[string(p.pattern)]
 		if !ok {
 			place, groups = len(groups), append(groups, nil)
@@ -140,32 +176,32 @@ func (p *planner) byPattern(s *shape, updates []*unbottle.Change) (groups [][]*u
 	return groups
 }
 
-func (p *planner) insert(s *shape, inserts []*unbottle.Change) {
-	if len(inserts) >= bulkFrom && len(s.written) > 0 {
-		p.steps = append(p.steps, step{shape: s, want: int64(len(inserts)), copyData: s.copyData(inserts)})
+func (p *planner) insert(b *Binding, inserts []*unbottle.Change) {
+	if len(inserts) >= bulkFrom && len(b.written) > 0 {
+		p.steps = append(p.steps, step{binding: b, want: int64(len(inserts)), copyData: b.copyData(inserts)})
 		return
 	}
 	for _, insert := range inserts {
-		p.row(s, insertRow, insert)
+		p.row(b, insertRow, insert)
 	}
 }
 
 // rows adds changes that have one pattern and distinct keys.
-func (p *planner) rows(s *shape, v verb, changes []*unbottle.Change) {
+func (p *planner) rows(b *Binding, v verb, changes []*unbottle.Change) {
 	if len(changes) < bulkFrom {
 		for _, change := range changes {
-			p.row(s, v, change)
+			p.row(b, v, change)
 		}
 		return
 	}
-	p.pattern = s.patternOf(p.pattern[:0], v, true, changes[0])
-	st := s.statement(p.pattern)
-	p.steps = append(p.steps, step{shape: s, want: v.affects(len(changes)), statement: st, arrays: s.arrays(st, changes)})
+	p.pattern = b.patternOf(p.pattern[:0], v, true, changes[0])
+	st := b.statement(p.pattern)
+	p.steps = append(p.steps, step{binding: b, want: v.affects(len(changes)), statement: st, arrays: b.arrays(st, changes)})
 }
 
-func (p *planner) row(s *shape, v verb, change *unbottle.Change) {
-	p.pattern = s.patternOf(p.pattern[:0], v, false, change)
-	p.steps = append(p.steps, step{shape: s, want: v.affects(1), statement: s.statement(p.pattern), change: change})
+func (p *planner) row(b *Binding, v verb, change *unbottle.Change) {
+	p.pattern = b.patternOf(p.pattern[:0], v, false, change)
+	p.steps = append(p.steps, step{binding: b, want: v.affects(1), statement: b.statement(p.pattern), change: change})
 }
 
 func (v verb) affects(changes int) int64 {

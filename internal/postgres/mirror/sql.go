@@ -37,8 +37,8 @@ func (p pattern) bulk() bool               { return p[1] != 0 }
 func (p pattern) has(place, flag int) bool { return int(p[2+place])&flag != 0 }
 
 // patternOf appends a change's pattern to buffer.
-func (s *shape) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.Change) pattern {
-	p := append(append(buffer, byte(v), 0), make([]byte, len(s.columns))...)
+func (b *Binding) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.Change) pattern {
+	p := append(append(buffer, byte(v), 0), make([]byte, len(b.columns))...)
 	if bulk {
 		p[1] = 1
 	}
@@ -46,15 +46,15 @@ func (s *shape) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.Ch
 		return p
 	}
 	before, after := change.Before.Values(), change.After.Values()
-	for _, e := range s.lookup {
+	for _, e := range b.lookup {
 		if before[e.place].Kind == unbottle.Null {
 			p[2+e.place] |= wasNull
 		}
 	}
 	if v == updateRow {
-		for _, place := range s.written {
+		for _, place := range b.written {
 			// Folding never changes a key, and assigning an identity column is costly.
-			spared := s.columns[place].AlwaysIdentity || bulk && s.source.Columns[place].Key
+			spared := b.columns[place].AlwaysIdentity || bulk && b.source.Columns[place].Key
 			if after[place].Kind != unbottle.Absent && (!spared || after[place] != before[place]) {
 				p[2+place] |= assigned
 			}
@@ -88,20 +88,20 @@ func (a argument) of(change *unbottle.Change) unbottle.Value {
 	return change.After.Values()[a.place]
 }
 
-const patternsPerShape = 64
+const patternsPerBinding = 64
 
-func (s *shape) statement(p pattern) *statement {
-	if known := s.statements[string(p)]; known != nil {
+func (b *Binding) statement(p pattern) *statement {
+	if known := b.statements[string(p)]; known != nil {
 		return known
 	}
-	if len(s.statements) == patternsPerShape {
-		clear(s.statements)
+	if len(b.statements) == patternsPerBinding {
+		clear(b.statements)
 	}
-	b := builder{shape: s, pattern: p, values: map[argument]string{}}
-	b.build()
-	built := b.statement
+	sql := builder{binding: b, pattern: p, values: map[argument]string{}}
+	sql.build()
+	built := sql.statement
 	built.key = fmt.Sprint(built.sql, built.types)
-	s.statements[string(p)] = &built
+	b.statements[string(p)] = &built
 	return &built
 }
 
@@ -109,7 +109,7 @@ func (s *shape) statement(p pattern) *statement {
 // given are v.
 type builder struct {
 	statement
-	*shape
+	binding *Binding
 	pattern pattern
 	values  map[argument]string
 }
@@ -122,12 +122,12 @@ func (b *builder) build() {
 		b.update()
 	case deleteRow:
 		match := b.match()
-		b.write("DELETE FROM " + b.target.only() + " t" + b.rows(" USING ") + " WHERE " + match)
+		b.write("DELETE FROM " + b.binding.target.only() + " t" + b.rows(" USING ") + " WHERE " + match)
 	case findRow:
 		b.find()
 	case deleteAll:
 		// TRUNCATE would show a reader with an earlier snapshot an empty table.
-		b.sql = "DELETE FROM " + b.target.only()
+		b.sql = "DELETE FROM " + b.binding.target.only()
 	}
 }
 
@@ -135,23 +135,23 @@ func (b *builder) write(sql string) { b.sql, b.counted = sql, sql+" RETURNING 1"
 
 func (b *builder) find() {
 	match := b.match()
-	b.sql = "SELECT FROM " + b.target.only() + " t" + b.rows(", ") + " WHERE " + match
+	b.sql = "SELECT FROM " + b.binding.target.only() + " t" + b.rows(", ") + " WHERE " + match
 	b.counted = b.sql
 }
 
 func (b *builder) insert() string {
-	if len(b.written) == 0 {
-		return "INSERT INTO " + b.target.quoted() + " DEFAULT VALUES"
+	if len(b.binding.written) == 0 {
+		return "INSERT INTO " + b.binding.target.quoted() + " DEFAULT VALUES"
 	}
-	return "INSERT INTO " + b.target.quoted() + " (" + list(b.written, b.quoted) + ") OVERRIDING SYSTEM VALUE VALUES (" + list(b.written, b.after) + ")"
+	return "INSERT INTO " + b.binding.target.quoted() + " (" + list(b.binding.written, b.binding.quoted) + ") OVERRIDING SYSTEM VALUE VALUES (" + list(b.binding.written, b.after) + ")"
 }
 
 func (b *builder) update() {
 	var plain, identities []int
-	for _, place := range b.written {
+	for _, place := range b.binding.written {
 		switch {
 		case !b.pattern.has(place, assigned):
-		case b.columns[place].AlwaysIdentity:
+		case b.binding.columns[place].AlwaysIdentity:
 			identities = append(identities, place)
 		default:
 			plain = append(plain, place)
@@ -162,9 +162,9 @@ func (b *builder) update() {
 		return
 	}
 	match := b.match()
-	assignments := list(plain, func(place int) string { return b.quoted(place) + " = " + b.after(place) })
+	assignments := list(plain, func(place int) string { return b.binding.quoted(place) + " = " + b.after(place) })
 	if len(identities) == 0 {
-		b.write("UPDATE " + b.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match)
+		b.write("UPDATE " + b.binding.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match)
 		return
 	}
 
@@ -172,45 +172,45 @@ func (b *builder) update() {
 	// is deleted and inserted, with the values that the change does not carry.
 	same := "(" + list(identities, b.stored) + ") = (" + list(identities, b.after) + ")"
 	var names, values []string
-	for _, c := range b.target.Columns {
-		if place := b.source.ColumnIndex(c.Name); place >= 0 && b.pattern.has(place, assigned) {
-			names, values = append(names, b.quoted(place)), append(values, b.after(place))
+	for _, c := range b.binding.target.Columns {
+		if place := b.binding.source.ColumnIndex(c.Name); place >= 0 && b.pattern.has(place, assigned) {
+			names, values = append(names, b.binding.quoted(place)), append(values, b.after(place))
 		} else if !c.Generated {
 			names, values = append(names, pgdial.Quote(c.Name)), append(values, "t."+pgdial.Quote(c.Name))
 		}
 	}
-	kept := "SELECT FROM " + b.target.only() + " t" + b.rows(", ") + " WHERE " + match + " AND " + same
+	kept := "SELECT FROM " + b.binding.target.only() + " t" + b.rows(", ") + " WHERE " + match + " AND " + same
 	if len(plain) > 0 {
-		kept = "UPDATE " + b.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match + " AND " + same + " RETURNING 1"
+		kept = "UPDATE " + b.binding.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match + " AND " + same + " RETURNING 1"
 	}
-	b.sql = "WITH kept AS (" + kept + "), removed AS (DELETE FROM " + b.target.only() + " t" + b.rows(" USING ") +
+	b.sql = "WITH kept AS (" + kept + "), removed AS (DELETE FROM " + b.binding.target.only() + " t" + b.rows(" USING ") +
 		" WHERE " + match + " AND NOT " + same + " RETURNING " + strings.Join(values, ", ") +
-		"), renumbered AS (INSERT INTO " + b.target.quoted() + " (" + strings.Join(names, ", ") +
+		"), renumbered AS (INSERT INTO " + b.binding.target.quoted() + " (" + strings.Join(names, ", ") +
 		") OVERRIDING SYSTEM VALUE SELECT * FROM removed RETURNING 1) SELECT FROM kept UNION ALL SELECT FROM renumbered"
 }
 
 // match is the condition that t is the change's old row.
 func (b *builder) match() string {
 	var conditions []string
-	for _, e := range b.lookup {
+	for _, e := range b.binding.lookup {
 		conditions = append(conditions, b.equal(e))
 	}
 	// Equal is not always the same (1.0 and 1.00), and json has no equality at all.
 	// Both sides are printed here, since regclass and its kin follow the search path.
-	printed := b.unindexed()
-	if b.keyless || !b.unique {
-		printed = b.identity
+	printed := b.binding.unindexed()
+	if b.binding.keyless || !b.binding.unique {
+		printed = b.binding.identity
 	}
 	if len(printed) > 0 {
-		given := list(printed, func(place int) string { return b.before(place) + "::" + b.columns[place].Type })
+		given := list(printed, func(place int) string { return b.before(place) + "::" + b.binding.columns[place].Type })
 		conditions = append(conditions, "ROW("+list(printed, b.stored)+")::text = (SELECT ROW("+given+")::text)")
 	}
 	if len(conditions) == 0 {
 		conditions = []string{"true"}
 	}
 	match := strings.Join(conditions, " AND ")
-	if b.keyless { // any one of identical rows
-		return "(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM " + b.target.only() + " t WHERE " + match + " LIMIT 1)"
+	if b.binding.keyless { // any one of identical rows
+		return "(t.tableoid, t.ctid) = (SELECT t.tableoid, t.ctid FROM " + b.binding.target.only() + " t WHERE " + match + " LIMIT 1)"
 	}
 	return match
 }
@@ -220,7 +220,7 @@ func (b *builder) equal(e equality) string {
 		return b.stored(e.place) + " IS NULL"
 	}
 	stored, given := b.stored(e.place), b.before(e.place)
-	if c := b.columns[e.place]; c.Base != c.Unbounded { // an enum's operators do not take a domain
+	if c := b.binding.columns[e.place]; c.Base != c.Unbounded { // an enum's operators do not take a domain
 		stored, given = stored+"::"+c.Base, given+"::"+c.Base
 	}
 	if e.collation != "" {
@@ -229,7 +229,7 @@ func (b *builder) equal(e equality) string {
 	return stored + " " + e.operator + " " + given
 }
 
-func (b *builder) stored(place int) string { return "t." + b.quoted(place) }
+func (b *builder) stored(place int) string { return "t." + b.binding.quoted(place) }
 func (b *builder) before(place int) string { return b.value(argument{place, true}) }
 func (b *builder) after(place int) string  { return b.value(argument{place, false}) }
 
@@ -238,7 +238,7 @@ func (b *builder) value(arg argument) string {
 		return known
 	}
 	b.args = append(b.args, arg)
-	c, n := b.columns[arg.place], len(b.args)
+	c, n := b.binding.columns[arg.place], len(b.args)
 	switch {
 	case !b.pattern.bulk():
 		b.types, b.values[arg] = append(b.types, c.OID), fmt.Sprintf("$%d", n)
@@ -263,8 +263,8 @@ func (b *builder) rows(keyword string) string {
 	return keyword + "(SELECT " + strings.Join(columns, ", ") + ") v"
 }
 
-func (s *shape) copySQL() string {
-	return "COPY " + s.target.quoted() + " (" + list(s.written, s.quoted) + ") FROM STDIN"
+func (b *Binding) copySQL() string {
+	return "COPY " + b.target.quoted() + " (" + list(b.written, b.quoted) + ") FROM STDIN"
 }
 
 func list[T any](items []T, print func(T) string) string {

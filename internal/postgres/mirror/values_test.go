@@ -78,12 +78,12 @@ func TestValuesArriveExactly(t *testing.T) {
 				var source ct.Source
 				source.Commit(times(func(i int) ct.Change { return ct.Insert(keyed, row{"id": i, "a": value(i)}) })...)
 				source.Commit(times(func(i int) ct.Change { return ct.Insert(keyless, row{"v": value(i)}) })...)
-				require.NoError(t, applyOnce(t, db, &source, ordered))
+				applyAll(t, db, &source, ordered)
 				source.Commit(times(func(i int) ct.Change { return ct.Update(keyed, nil, row{"id": i, "b": value(i)}) })...)
 				source.Commit(times(func(i int) ct.Change { // backwards, so that the first equal row is a wrong one
 					return ct.Update(keyless, row{"v": value(2*bulkFrom - 1 - i)}, row{"n": 2*bulkFrom - 1 - i})
 				})...)
-				require.NoError(t, applyOnce(t, db, &source, ordered))
+				applyAll(t, db, &source, ordered)
 
 				var want []string
 				for i := range 2 * bulkFrom {
@@ -118,7 +118,7 @@ func TestKeysAreMatchedByTheirIndex(t *testing.T) {
 				times(func(i int) ct.Change { return ct.Delete(table, key("BETA", i, nil)) })[1:],
 			} {
 				source.Commit(changes...)
-				require.NoError(t, applyOnce(t, db, &source, ordered))
+				applyAll(t, db, &source, ordered)
 			}
 			expect(t, db, "SELECT name, v FROM t", "BETA0|new")
 		})
@@ -137,8 +137,11 @@ func TestValuesAreNeverCutShort(t *testing.T) {
 				table := ct.Table("t", "id int key", "v")
 				var source ct.Source
 				source.Commit(times(func(i int) ct.Change { return ct.Update(table, nil, row{"id": i, "v": long}) })...)
-				if err := applyOnce(t, db, &source, ordered); err == nil || ordered && !strings.Contains(err.Error(), "SQLSTATE 22") {
-					t.Errorf("got %v", err)
+				outcome, err := applyOnce(t, db, &source, ordered)
+				if ordered {
+					require.ErrorContains(t, err, "SQLSTATE 22")
+				} else {
+					require.Contains(t, outcome.BatchFailure, "SQLSTATE 22")
 				}
 				expect(t, db, "SELECT count(v) FROM t", "0")
 			})
@@ -211,7 +214,7 @@ func TestAwkwardTables(t *testing.T) {
 				var source ct.Source
 				for _, changes := range c.commits {
 					source.Commit(changes...)
-					require.NoError(t, applyOnce(t, db, &source, ordered))
+					applyAll(t, db, &source, ordered)
 				}
 				expect(t, db, c.query, c.want)
 			})
@@ -225,7 +228,7 @@ func TestAKeylessRowIsFoundByIndex(t *testing.T) {
 	source, conn := ct.Table("t", "doc json", "n numeric"), db.Connect(t)
 	target, err := describe(t.Context(), conn, source.TableName)
 	require.NoError(t, err)
-	s := newShape(source, target)
+	s := newBinding(source, target)
 	st := s.statement(pattern{byte(deleteRow), 0, 0, 0})
 	plan := db.Query(t, "SET enable_seqscan = off; PREPARE q (numeric, json) AS "+st.sql+"; EXPLAIN EXECUTE q (1, '{}')")
 	if !strings.Contains(plan, "by_n") || !strings.Contains(plan, "Tid Scan") {

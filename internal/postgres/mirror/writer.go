@@ -31,7 +31,6 @@ type writer struct {
 	session *sinkstate.Session
 	replica bool // the session has the replica role
 
-	open     bool
 	verified map[*table]bool // in the open transaction
 	altered  bool            // the open transaction has DDL
 
@@ -48,12 +47,17 @@ type stepError struct {
 
 func (e *stepError) Error() string {
 	if e.err == nil {
-		return fmt.Sprintf("a write to %s affected the wrong number of rows", e.shape.target.name)
+		return fmt.Sprintf("a write to %s affected the wrong number of rows", e.binding.target.name)
 	}
-	return fmt.Sprintf("write to %s: %v", e.shape.target.name, e.err)
+	return fmt.Sprintf("write to %s: %v", e.binding.target.name, e.err)
 }
 
 func (e *stepError) Unwrap() error { return e.err }
+
+// unmetError is a condition that did not hold.
+type unmetError struct{ restart sinkstate.Restart }
+
+func (e unmetError) Error() string { return string(e.restart) }
 
 // uncounted is what stepError.got holds when the server did the counting.
 const uncounted = -1
@@ -78,8 +82,7 @@ func required(c sinkstate.Condition) step {
 // an advance. exact spends a round trip to learn the count of a step that is off.
 func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Advance, exact bool) error {
 	all := make([]step, 0, len(steps)+8)
-	if !w.open {
-		w.open = true
+	if !w.session.InTransaction() {
 		clear(w.verified)
 		all = append(all, beginTransaction, required(w.session.Gate()))
 		if !w.replica {
@@ -88,7 +91,7 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 	}
 	all = append(all, steps...)
 	for _, s := range steps {
-		if target := s.shape.target; !w.verified[target] {
+		if target := s.binding.target; !w.verified[target] {
 			w.verified[target] = true
 			all = append(all, required(target.unchanged()))
 		}
@@ -105,7 +108,7 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 		err = w.run(ctx, []step{commit}, false)
 	}
 	if err == nil {
-		w.open, w.altered = false, false
+		w.altered = false
 		w.session.Committed(*advance)
 	}
 	return err
@@ -114,7 +117,7 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 // needsClient reports whether the server cannot check a step's count. Rules
 // rule out WITH.
 func needsClient(s step) bool {
-	return s.want != anyCount && (s.want != 1 || s.copyData != nil || s.statement.counted == "" || s.shape != nil && s.shape.target.Reacts)
+	return s.want != anyCount && (s.want != 1 || s.copyData != nil || s.statement.counted == "" || s.binding != nil && s.binding.target.Reacts)
 }
 
 func (w *writer) run(ctx context.Context, steps []step, serverCounts bool) error {
@@ -127,8 +130,8 @@ func (w *writer) run(ctx context.Context, steps []step, serverCounts bool) error
 			return err
 		}
 		s := &steps[pipelined]
-		tag, err := w.conn().CopyFrom(ctx, bytes.NewReader(s.copyData), s.shape.copySQL())
-		if err := s.outcome(tag, err); err != nil {
+		tag, err := w.conn().CopyFrom(ctx, bytes.NewReader(s.copyData), s.binding.copySQL())
+		if err := s.judge(tag, err); err != nil {
 			return err
 		}
 		steps = steps[pipelined+1:]
@@ -162,7 +165,7 @@ func (w *writer) pipeline(ctx context.Context, steps []step, serverCounts bool) 
 		}
 		name, err := w.prepare(ctx, s.statement, serverCounts && s.want != anyCount)
 		if err != nil {
-			return s.outcome(pgconn.CommandTag{}, err)
+			return s.judge(pgconn.CommandTag{}, err)
 		}
 		args := s.arrays
 		if s.change != nil {
@@ -174,9 +177,9 @@ func (w *writer) pipeline(ctx context.Context, steps []step, serverCounts bool) 
 	results := w.conn().ExecBatch(ctx, &batch)
 	for i := range steps {
 		if !results.NextResult() {
-			return steps[i].outcome(pgconn.CommandTag{}, cmp.Or(results.Close(), io.ErrUnexpectedEOF))
+			return steps[i].judge(pgconn.CommandTag{}, cmp.Or(results.Close(), io.ErrUnexpectedEOF))
 		}
-		if err := steps[i].outcome(results.ResultReader().Close()); err != nil {
+		if err := steps[i].judge(results.ResultReader().Close()); err != nil {
 			results.Close()
 			return err
 		}
@@ -207,8 +210,8 @@ func (w *writer) prepare(ctx context.Context, st *statement, checked bool) (stri
 	return name, nil
 }
 
-// outcome judges a step by its result.
-func (s *step) outcome(tag pgconn.CommandTag, err error) error {
+// judge returns an error unless the step did what it should.
+func (s *step) judge(tag pgconn.CommandTag, err error) error {
 	if err == nil && (s.want == anyCount || tag.RowsAffected() == s.want) {
 		return nil
 	}
@@ -217,12 +220,12 @@ func (s *step) outcome(tag pgconn.CommandTag, err error) error {
 		got, err = uncounted, nil
 	}
 	switch {
-	case s.shape != nil:
+	case s.binding != nil:
 		return &stepError{*s, got, err}
 	case err != nil:
 		return err
 	}
-	return s.condition.Unmet
+	return unmetError{s.condition.Unmet}
 }
 
 // rowValues lends one row's parameters, until the next are asked for.

@@ -16,8 +16,6 @@ import (
 )
 
 var (
-	// ErrHeld tells a sink that a Hold has begun or ended.
-	ErrHeld = errors.New("the sink is held")
 	// ErrOvershot means that a held sink could not stop at the LSN, because a
 	// table was being copied again. Another Hold may succeed.
 	ErrOvershot = errors.New("the sink has applied something at or after the chosen LSN")

@@ -47,13 +47,23 @@ func (a *Advance) Add(next Advance) {
 	}
 }
 
+// Restart says why a session must give way to a new one, which starts from the
+// saved position. It is empty while the session may go on.
+type Restart string
+
+// The reasons that any sink can have.
+const (
+	Moved Restart = "someone else has moved the position"
+	Held  Restart = "a hold has begun or ended"
+)
+
 // A Condition is a statement that must select or change exactly one row for the
 // transaction to commit.
 type Condition struct {
 	SQL    string
 	Args   [][]byte // as text
 	Writes bool
-	Unmet  error
+	Unmet  Restart
 }
 
 // Session is the active sink's connection. It is not safe for concurrent use.
@@ -63,20 +73,20 @@ type Session struct {
 	name             string
 	saved            unbottle.Position
 	applied          bool
+	commitTime       time.Time
 	limit            unbottle.LSN
 	savedAt, checked time.Time
-	observe          func(Advance)
 	watched          *pgdial.Watched
 }
 
 // Open connects, ends what a predecessor left open, waits out a Hold and reads the
-// position. Call it under ActiveLock. observe gets that position and each advance.
-func Open(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logger, observe func(Advance)) (*Session, error) {
+// position. Call it under ActiveLock.
+func Open(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logger) (*Session, error) {
 	watched, err := pgdial.ConnectWatched(ctx, target, cfg, log)
 	if err != nil {
 		return nil, err
 	}
-	s := &Session{Conn: watched.Conn, name: name, observe: observe, watched: watched}
+	s := &Session{Conn: watched.Conn, name: name, watched: watched}
 	err = s.evictPredecessor(ctx)
 	if err == nil {
 		err = register(ctx, s.Conn, name)
@@ -119,6 +129,9 @@ func (s *Session) Close() { s.watched.Close() }
 // Position is the committed position.
 func (s *Session) Position() unbottle.Position { return s.saved }
 
+// CommitTime is the source's time of the last transaction before Position.
+func (s *Session) CommitTime() time.Time { return s.commitTime }
+
 // HasApplied reports whether the sink has committed more than idle progress.
 func (s *Session) HasApplied() bool { return s.applied }
 
@@ -134,9 +147,9 @@ func (s *Session) Gate() Condition {
 	key := strconv.AppendInt(nil, gateKey(s.name), 10)
 	if s.limit != 0 {
 		return Condition{SQL: "SELECT FROM (" + holdLimit + ") hold WHERE lsn = $2",
-			Args: [][]byte{key, strconv.AppendInt(nil, int64(s.limit), 10)}, Unmet: ErrHeld}
+			Args: [][]byte{key, strconv.AppendInt(nil, int64(s.limit), 10)}, Unmet: Held}
 	}
-	return Condition{SQL: "SELECT WHERE pg_catalog.pg_try_advisory_xact_lock_shared($1::int8)", Args: [][]byte{key}, Unmet: ErrHeld}
+	return Condition{SQL: "SELECT WHERE pg_catalog.pg_try_advisory_xact_lock_shared($1::int8)", Args: [][]byte{key}, Unmet: Held}
 }
 
 // Swap is the compare-and-swap of the position. Call Committed after the commit.
@@ -148,48 +161,52 @@ func (s *Session) Swap(to Advance) Condition {
 	return Condition{
 		SQL: `UPDATE unbottle.positions SET position = $3, commit_lsn = COALESCE($4, commit_lsn),
 			commit_time = COALESCE($5, commit_time), updated_at = pg_catalog.clock_timestamp() WHERE name = $1 AND position = $2`,
-		Args: args, Writes: true, Unmet: ErrMoved,
+		Args: args, Writes: true, Unmet: Moved,
 	}
 }
 
 // Committed records that a transaction with Swap(to) has committed.
 func (s *Session) Committed(to Advance) {
-	s.saved, s.savedAt = to.Position, time.Now()
-	s.checked, s.applied = s.savedAt, s.applied || to.CommitLSN != 0
-	s.observe(to)
+	s.saved = to.Position
+	s.savedAt = time.Now()
+	s.checked = s.savedAt
+	if to.CommitLSN != 0 || to.Transactions > 0 {
+		s.applied = true
+		s.commitTime = to.CommitTime
+	}
 }
 
 // Require runs conditions in one round trip, and returns why one is not met.
-func (s *Session) Require(ctx context.Context, conditions ...Condition) error {
+func (s *Session) Require(ctx context.Context, conditions ...Condition) (Restart, error) {
 	var batch pgconn.Batch
 	for _, c := range conditions {
 		batch.ExecParams(c.SQL, c.Args, nil, nil, nil)
 	}
 	results, err := s.Conn.PgConn().ExecBatch(ctx, &batch).ReadAll()
 	if err != nil {
-		return err
+		return "", err
 	}
 	for i, result := range results {
 		if result.CommandTag.RowsAffected() != 1 {
-			return conditions[i].Unmet
+			return conditions[i].Unmet, nil
 		}
 	}
-	return nil
+	return "", nil
 }
 
-// Check returns ErrMoved or ErrHeld if the session is out of date. Call it, as
-// Tend and Save, between transactions.
-func (s *Session) Check(ctx context.Context) error {
+// Check says whether the session is out of date. Call it, as Heartbeat and Save,
+// between transactions.
+func (s *Session) Check(ctx context.Context) (Restart, error) {
 	s.checked = time.Now()
 	return s.Require(ctx, s.Gate(), Condition{
 		SQL:  "SELECT FROM unbottle.positions WHERE name = $1 AND position = $2",
-		Args: [][]byte{[]byte(s.name), []byte(s.saved.String())}, Unmet: ErrMoved,
+		Args: [][]byte{[]byte(s.name), []byte(s.saved.String())}, Unmet: Moved,
 	})
 }
 
-// TendAt says when to call Tend, if nothing commits before. idle is the furthest
-// position before which there is nothing left to apply, or zero.
-func (s *Session) TendAt(idle unbottle.Position) time.Time {
+// HeartbeatAt says when to call Heartbeat, if nothing commits before. idle is the
+// furthest position before which there is nothing left to apply, or zero.
+func (s *Session) HeartbeatAt(idle unbottle.Position) time.Time {
 	if idle.LSN() <= s.saved.LSN() {
 		return s.checked.Add(checkEvery)
 	}
@@ -197,44 +214,60 @@ func (s *Session) TendAt(idle unbottle.Position) time.Time {
 	return s.checked.Add(min(max(s.checked.Sub(s.savedAt), 10*time.Millisecond), checkEvery/10))
 }
 
-// Tend does a quiet sink's chores: Check, and saving idle if that is due or
+// Heartbeat is what a quiet sink does: Check, and save idle if that is due or
 // someone waits for it.
-func (s *Session) Tend(ctx context.Context, idle unbottle.Position) error {
-	if err := s.Check(ctx); err != nil || idle.Compare(s.saved) <= 0 {
-		return err
+func (s *Session) Heartbeat(ctx context.Context, idle unbottle.Position) (Restart, error) {
+	if restart, err := s.Check(ctx); restart != "" || err != nil || idle.Compare(s.saved) <= 0 {
+		return restart, err
 	}
 	if time.Since(s.savedAt) < saveIdleEvery {
 		var unwatched bool
 		err := s.Conn.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_xact_lock($1)", waitersKey(s.name)).Scan(&unwatched)
 		if err != nil || unwatched {
-			return err
+			return "", err
 		}
 	}
-	return s.Save(ctx, idle, false)
+	return s.save(ctx, idle, "BEGIN READ WRITE")
 }
 
-// Save commits idle progress, if there is any. With durable it commits in any
-// case, and waits until that commit, and so each earlier one, is on disk.
-func (s *Session) Save(ctx context.Context, idle unbottle.Position, durable bool) error {
-	to, begin := Advance{Position: s.saved}, "BEGIN READ WRITE"
-	if idle.Compare(s.saved) > 0 {
-		to.Position = idle
-	} else if !durable {
-		return nil
+// Save commits idle progress, or else the position as it is, and waits until that
+// commit, and so each earlier one, is on disk.
+func (s *Session) Save(ctx context.Context, idle unbottle.Position) (Restart, error) {
+	if idle.Compare(s.saved) <= 0 {
+		idle = s.saved
 	}
-	if durable {
-		begin += "; SET LOCAL synchronous_commit = on"
-	}
-	_, err := s.Conn.Exec(ctx, begin)
+	return s.save(ctx, idle, "BEGIN READ WRITE; SET LOCAL synchronous_commit = on")
+}
+
+func (s *Session) save(ctx context.Context, position unbottle.Position, begin string) (restart Restart, err error) {
+	to := Advance{Position: position}
+	_, err = s.Conn.Exec(ctx, begin)
 	if err == nil {
-		err = s.Require(ctx, s.Swap(to))
+		restart, err = s.Require(ctx, s.Swap(to))
+	}
+	if restart != "" {
+		return restart, nil
 	}
 	if err == nil {
 		_, err = s.Conn.Exec(ctx, "COMMIT")
 	}
 	if err != nil {
-		return fmt.Errorf("save the sink's position: %w", err)
+		return "", fmt.Errorf("save the sink's position in the target: %w", err)
 	}
 	s.Committed(to)
+	return "", nil
+}
+
+// RollBack ends the open transaction, if there is one.
+func (s *Session) RollBack(ctx context.Context) error {
+	if !s.InTransaction() {
+		return nil
+	}
+	if _, err := s.Conn.Exec(ctx, "ROLLBACK"); err != nil {
+		return fmt.Errorf("roll back in the target: %w", err)
+	}
 	return nil
 }
+
+// InTransaction reports whether a transaction is open, or has failed.
+func (s *Session) InTransaction() bool { return s.Conn.PgConn().TxStatus() != 'I' }

@@ -23,7 +23,7 @@ func open(t *testing.T, db *testenv.DB, name string) (*Session, error) {
 	if err != nil {
 		return nil, err
 	}
-	session, err := Open(t.Context(), cfg, name, slog.New(slog.DiscardHandler), func(Advance) {})
+	session, err := Open(t.Context(), cfg, name, slog.New(slog.DiscardHandler))
 	if err == nil {
 		t.Cleanup(session.Close)
 	}
@@ -38,7 +38,9 @@ func TestStoredFormat(t *testing.T) {
 	txn := new(consumertest.Source).Commit()
 	var advance Advance
 	advance.Include(txn, 0)
-	require.NoError(t, session.Require(t.Context(), session.Swap(advance)))
+	restart, err := session.Require(t.Context(), session.Swap(advance))
+	require.NoError(t, err)
+	require.Empty(t, restart)
 
 	const golden = `name|text|t
 version|smallint|t

@@ -7,9 +7,9 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
-// shape pairs one form of a source table with the target's table. Lists of
+// Binding pairs one definition of a source table with the target's table. Lists of
 // columns are places in source.Columns.
-type shape struct {
+type Binding struct {
 	source  *unbottle.Table
 	target  *table
 	columns []*column // the target's, in the source's order
@@ -33,39 +33,40 @@ type equality struct {
 	operator, collation string
 }
 
-func newShape(source *unbottle.Table, target *table) *shape {
-	s := &shape{source: source, target: target, statements: map[string]*statement{}}
+func newBinding(source *unbottle.Table, target *table) *Binding {
+	b := &Binding{source: source, target: target, statements: map[string]*statement{}}
 	for place, c := range source.Columns {
-		s.columns = append(s.columns, target.column(c.Name))
-		if !s.columns[place].Generated {
-			s.written = append(s.written, place)
+		b.columns = append(b.columns, target.column(c.Name))
+		if !b.columns[place].Generated {
+			b.written = append(b.written, place)
 		}
 		if c.Key {
-			s.identity = append(s.identity, place)
+			b.identity = append(b.identity, place)
 		}
 	}
-	if s.keyless = len(s.identity) == 0; s.keyless {
-		s.identity = s.written
+	b.keyless = len(b.identity) == 0
+	if b.keyless {
+		b.identity = b.written
 	}
 
 	for _, candidate := range target.Indexes {
-		lookup := s.usablePrefix(candidate)
+		lookup := b.usablePrefix(candidate)
 		exact := candidate.Unique && len(lookup) == len(candidate.Columns)
-		if exact && !s.unique || exact == s.unique && len(lookup) > len(s.lookup) {
-			s.lookup, s.unique = lookup, exact
+		if exact && !b.unique || exact == b.unique && len(lookup) > len(b.lookup) {
+			b.lookup, b.unique = lookup, exact
 		}
 	}
-	s.foldable = s.unique && !s.keyless && len(s.unindexed()) == 0 && target.Constraints == 1
-	if len(s.lookup) == 0 {
-		s.lookup = s.cheapFilter()
+	b.foldable = b.unique && !b.keyless && len(b.unindexed()) == 0 && target.Constraints == 1
+	if len(b.lookup) == 0 {
+		b.lookup = b.cheapFilter()
 	}
-	return s
+	return b
 }
 
-func (s *shape) usablePrefix(candidate index) (lookup []equality) {
+func (b *Binding) usablePrefix(candidate index) (lookup []equality) {
 	for _, c := range candidate.Columns {
-		place := s.source.ColumnIndex(c.Name)
-		if c.Equals == "" || !slices.Contains(s.identity, place) {
+		place := b.source.ColumnIndex(c.Name)
+		if c.Equals == "" || !slices.Contains(b.identity, place) {
 			break
 		}
 		lookup = append(lookup, equality{place, c.Equals, c.Collation})
@@ -74,9 +75,9 @@ func (s *shape) usablePrefix(candidate index) (lookup []equality) {
 }
 
 // cheapFilter spares a scan from printing every row of a table with no index.
-func (s *shape) cheapFilter() (lookup []equality) {
-	for _, place := range s.identity {
-		switch s.columns[place].Base {
+func (b *Binding) cheapFilter() (lookup []equality) {
+	for _, place := range b.identity {
+		switch b.columns[place].Base {
 		case "smallint", "integer", "bigint", "uuid", "text", "character varying", "date":
 			if len(lookup) < 3 {
 				lookup = append(lookup, equality{place: place, operator: "OPERATOR(pg_catalog.=)"})
@@ -87,28 +88,28 @@ func (s *shape) cheapFilter() (lookup []equality) {
 }
 
 // unindexed returns the identity's columns that the lookup does not compare.
-func (s *shape) unindexed() []int {
-	return slices.DeleteFunc(slices.Clone(s.identity), func(place int) bool {
-		return slices.ContainsFunc(s.lookup, func(e equality) bool { return e.place == place })
+func (b *Binding) unindexed() []int {
+	return slices.DeleteFunc(slices.Clone(b.identity), func(place int) bool {
+		return slices.ContainsFunc(b.lookup, func(e equality) bool { return e.place == place })
 	})
 }
 
-func (s *shape) quoted(place int) string { return pgdial.Quote(s.columns[place].Name) }
+func (b *Binding) quoted(place int) string { return pgdial.Quote(b.columns[place].Name) }
 
 // flaw says why a change cannot be applied as it is, or "".
-func (s *shape) flaw(change *unbottle.Change) string {
+func (b *Binding) flaw(change *unbottle.Change) string {
 	lacks := func(row unbottle.Row, places []int) bool {
 		values := row.Values()
-		return len(values) != len(s.columns) ||
+		return len(values) != len(b.columns) ||
 			slices.ContainsFunc(places, func(place int) bool { return values[place].Kind == unbottle.Absent })
 	}
 	switch change.Op {
 	case unbottle.Insert:
-		if lacks(change.After, s.written) {
+		if lacks(change.After, b.written) {
 			return "its row lacks a value, as when an update brings a row with a large value into a row filter"
 		}
 	case unbottle.Update, unbottle.Delete:
-		if lacks(change.Before, s.identity) || change.Op == unbottle.Update && lacks(change.After, nil) {
+		if lacks(change.Before, b.identity) || change.Op == unbottle.Update && lacks(change.After, nil) {
 			return "it does not say which row it means"
 		}
 	case unbottle.Truncate:

@@ -1,14 +1,13 @@
-package mirror
+package pgsink
 
 import (
 	"context"
-	"iter"
-	"slices"
 	"sync"
 	"time"
 	"unsafe"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
@@ -43,8 +42,7 @@ func (b *batch) behind() bool {
 	return len(b.parts) > 1 && !last.Idle && time.Since(last.Time) > time.Second
 }
 
-// feed reads and decodes transactions in its own goroutine, and leaves out the
-// changes to stale tables.
+// feed reads and decodes transactions in its own goroutine.
 type feed struct {
 	mu    sync.Mutex
 	batch batch
@@ -58,12 +56,12 @@ type feed struct {
 }
 
 // startFeed returns a feed, and a function that ends the iteration and waits.
-func startFeed(ctx context.Context, follow func(context.Context) iter.Seq2[*unbottle.Transaction, error]) (*feed, func()) {
+func startFeed(ctx context.Context, source Source, from unbottle.Position) (*feed, func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	f := &feed{news: make(chan struct{}, 1), room: make(chan struct{}, 1)}
 	var reader sync.WaitGroup
 	reader.Go(func() {
-		err := f.read(ctx, follow(ctx))
+		err := f.read(ctx, source.Follow(ctx, from))
 		f.mu.Lock()
 		f.batch.ended, f.batch.err = true, retry.Permanent(err)
 		f.mu.Unlock()
@@ -75,8 +73,8 @@ func startFeed(ctx context.Context, follow func(context.Context) iter.Seq2[*unbo
 	}
 }
 
-func (f *feed) read(ctx context.Context, transactions iter.Seq2[*unbottle.Transaction, error]) error {
-	for txn, err := range transactions {
+func (f *feed) read(ctx context.Context, all transactions) error {
+	for txn, err := range all {
 		if err == nil {
 			err = f.readChanges(ctx, txn)
 		}
@@ -96,15 +94,14 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 			if err != nil {
 				return err
 			}
-			if len(txn.Stale) > 0 && slices.Contains(txn.Stale, change.Table.TableName) {
-				continue
-			}
 			f.scratch = append(f.scratch, change)
-			if size += sizeOf(&change); size >= partBytes {
+			size += sizeOf(&change)
+			if size >= partBytes {
 				if err := f.put(ctx, next, size); err != nil {
 					return err
 				}
-				next.first, size = false, 0
+				next.first = false
+				size = 0
 			}
 		}
 	}
@@ -113,7 +110,7 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 }
 
 func sizeOf(change *unbottle.Change) int {
-	size := int(unsafe.Sizeof(*change) + unsafe.Sizeof(op{}))
+	size := int(unsafe.Sizeof(*change) + unsafe.Sizeof(mirror.Op{}))
 	for _, row := range [...]unbottle.Row{change.Before, change.After} {
 		for _, value := range row.Values() {
 			size += int(unsafe.Sizeof(value)) + len(value.Text)
@@ -129,7 +126,8 @@ func (f *feed) put(ctx context.Context, p part, size int) error {
 	f.scratch = f.scratch[:0]
 
 	f.mu.Lock()
-	f.batch.parts, f.batch.bytes = append(f.batch.parts, p), f.batch.bytes+size
+	f.batch.parts = append(f.batch.parts, p)
+	f.batch.bytes += size
 	first, full := len(f.batch.parts) == 1, f.batch.full()
 	f.mu.Unlock()
 	if first || full {

@@ -1,0 +1,96 @@
+package pgsink
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
+	"github.com/unbottle/unbottle/internal/retry"
+)
+
+// limit decides where a pass ends: at Config.Until or at the LSN of a
+// [sinkstate.Hold], whichever comes first. Zero is no limit. It does no I/O.
+type limit struct {
+	until, hold unbottle.LSN
+	// unsettled is set while what has been admitted ends with stale tables.
+	unsettled bool
+}
+
+func (l *limit) lsn() unbottle.LSN { return min(cmp.Or(l.until, l.hold), cmp.Or(l.hold, l.until)) }
+
+// done reports whether a sink at this position has reached Until.
+func (l *limit) done(at unbottle.Position) bool {
+	return l.until != 0 && sinkstate.Reached(at, l.until)
+}
+
+// admit returns what to apply for the next transaction, and whether the pass ends
+// with it. A commit past the limit only counts as progress up to itself, unless it
+// is needed to get past stale tables.
+func (l *limit) admit(txn *unbottle.Transaction) (admitted *unbottle.Transaction, last bool) {
+	lsn := l.lsn()
+	if lsn == 0 {
+		return txn, false
+	}
+	if !l.unsettled && consistent(txn) && txn.XID != 0 && txn.LSN >= lsn {
+		at := position.Reveal(position.Opaque(txn.Position))
+		at.LSN = uint64(txn.LSN)
+		txn = &unbottle.Transaction{Idle: true, Position: unbottle.Position(position.Hide(at))}
+	}
+	l.unsettled = !consistent(txn)
+	return txn, consistent(txn) && sinkstate.Reached(txn.Position, lsn)
+}
+
+// afterEnd says what follows a pass whose transactions ended at a position.
+func (l *limit) afterEnd(at unbottle.Position) (sinkstate.Restart, error) {
+	switch {
+	case l.done(at):
+	case l.hold != 0 && sinkstate.Reached(at, l.hold):
+		return sinkstate.Held, nil
+	case l.until != 0:
+		return "", retry.Permanentf("the source ended at %s, before Until (%s)", at.LSN(), l.until)
+	}
+	return "", nil
+}
+
+// limitedSource ends at a limit.
+type limitedSource struct {
+	source Source
+	limit  limit
+}
+
+func (s limitedSource) Follow(ctx context.Context, from unbottle.Position) transactions {
+	return func(yield func(*unbottle.Transaction, error) bool) {
+		for txn, err := range s.source.Follow(ctx, from) {
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if admitted, last := s.limit.admit(txn); !yield(admitted, nil) || last {
+				return
+			}
+		}
+	}
+}
+
+// awaitUntil is how a standby waits for the active process to reach Until. It
+// changes connection now and then, in case one is half open.
+func (s *sink) awaitUntil(ctx context.Context) error {
+	for {
+		conn, err := pgdial.Connect(ctx, targetRole, s.url)
+		if err != nil {
+			return err
+		}
+		bounded, cancel := context.WithTimeout(ctx, pgdial.Lease)
+		reached, err := sinkstate.Wait(bounded, conn, s.name, s.until)
+		cancel()
+		pgdial.Close(conn)
+		s.progress.update(func(p *Progress) { p.Position = cmp.Or(reached, p.Position) })
+		if !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return err
+		}
+	}
+}
