@@ -81,10 +81,6 @@ type Shard struct {
 	Index, Count int
 }
 
-func (s Shard) partial() bool { return s.Count > 1 }
-
-func (s Shard) owns(partition int32) bool { return !s.partial() || int(partition)%s.Count == s.Index }
-
 // validated checks the configuration and fills in its defaults.
 func (c Config) validated() (Config, error) {
 	switch {
@@ -100,8 +96,9 @@ func (c Config) validated() (Config, error) {
 	}
 	c.MemoryBytes = max(minMemoryBytes, cmp.Or(c.MemoryBytes, defaultMemoryBytes))
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("namespace", c.Namespace)
-	c.Brokers, c.Kafka = slices.Clone(c.Brokers), slices.Clone(c.Kafka)
-	if c.Group != "" && c.Shard.partial() {
+	c.Brokers = slices.Clone(c.Brokers)
+	c.Kafka = slices.Clone(c.Kafka)
+	if c.Group != "" && c.Shard.Count > 1 {
 		c.Group = fmt.Sprintf("%s.%d-of-%d", c.Group, c.Shard.Index, c.Shard.Count)
 	}
 	return c, wire.CheckNamespace(c.Namespace)

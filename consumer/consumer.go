@@ -4,35 +4,27 @@ import (
 	"context"
 	"errors"
 	"iter"
-	"sync"
-	"sync/atomic"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/assemble"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
+	"github.com/unbottle/unbottle/consumer/internal/subscription"
+	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-var (
-	errClosed = retry.Permanentf("the consumer is closed")
-	// errBreak is how a stream ends when the caller leaves the loop.
-	errBreak = errors.New("the caller has stopped reading")
-)
+// errBreak is how a stream ends when the caller leaves the loop.
+var errBreak = errors.New("the caller has stopped reading")
 
 // Consumer reads one namespace. One loop at a time may range over it; its other
 // methods may be called from any goroutine.
 type Consumer struct {
 	config       Config
-	subscription *subscription
-	address      address
+	subscription *subscription.Subscription
+	client       *fetch.Client
 	opened       *wire.Mark // the head when Open returned, which is "now"
-	schemas      map[string]*schema
-	link         atomic.Pointer[link]
 	progress     progress
-
-	life       context.Context // ends at Close
-	endLife    context.CancelFunc
-	closing    sync.Mutex // orders Close with new goroutines and links
-	goroutines sync.WaitGroup
 }
 
 // Open finds the namespace and connects to its brokers. If the namespace or its
@@ -44,11 +36,13 @@ func Open(ctx context.Context, config Config) (*Consumer, error) {
 	if err != nil {
 		return nil, retry.Permanent(err)
 	}
-	c := &Consumer{config: config, schemas: map[string]*schema{}}
-	if c.subscription, err = newSubscription(config); err != nil {
+	subscribed, err := subscription.New(config.Tables, config.RequireOldRows, subscription.Shard(config.Shard))
+	if err != nil {
 		return nil, retry.Permanent(err)
 	}
-	c.life, c.endLife = context.WithCancel(context.Background())
+	c := &Consumer{config: config, subscription: subscribed, client: fetch.NewClient(fetch.Config{
+		Namespace: config.Namespace, Subscription: subscribed, Kafka: config.Kafka, MemoryBytes: config.MemoryBytes, Logger: config.Logger,
+	})}
 	if err := c.discover(ctx); err != nil {
 		c.Close()
 		return nil, err
@@ -96,17 +90,17 @@ func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver fu
 	if c.config.Group != "" && !from.IsZero() {
 		return retry.Permanentf("group %s keeps this consumer's position, but another was given: use one or the other", c.config.Group)
 	}
-	if c.life.Err() != nil {
-		return errClosed
+	if c.client.Life().Err() != nil {
+		return fetch.ErrClosed
 	}
-	if err := c.progress.begin(); err != nil {
+	if err := c.progress.beginLoop(); err != nil {
 		return err
 	}
 	var failure error
-	defer func() { c.progress.end(failure) }()
+	defer func() { c.progress.endLoop(failure) }()
 	ctx, cancel := context.WithCancel(outer)
 	defer cancel()
-	defer context.AfterFunc(c.life, cancel)()
+	defer context.AfterFunc(c.client.Life(), cancel)()
 
 	if c.config.Group == "" {
 		err = c.follow(ctx, from, deliver)
@@ -118,8 +112,8 @@ func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver fu
 		return err
 	case outer.Err() != nil:
 		return outer.Err()
-	case c.life.Err() != nil:
-		return errClosed
+	case c.client.Life().Err() != nil:
+		return fetch.ErrClosed
 	}
 	failure = retry.Permanent(err)
 	return failure
@@ -128,56 +122,29 @@ func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver fu
 // follow streams from a position, and from later snapshots if Resnapshot allows.
 func (c *Consumer) follow(ctx context.Context, from unbottle.Position, deliver func(*unbottle.Transaction) bool) error {
 	if from != c.Position() {
-		c.progress.moveTo(point{position: from})
+		c.progress.moveTo(assemble.Point{Position: from})
 	}
 	reached := fieldsOf(from)
 	start, err := c.locate(ctx, from)
 	for {
 		if err == nil {
-			s := newStream(c, start, deliver)
-			err = s.run(ctx, from)
-			reached.Namespace, reached.Mark, reached.LSN = uint64(s.mark.Namespace), s.mark.At, uint64(s.mark.To)
+			var mark *wire.Mark
+			mark, err = c.stream(ctx, start, deliver)
+			reached = position.Fields{Namespace: uint64(mark.Namespace), Mark: mark.At, LSN: uint64(mark.To)}
 		}
 		if !c.config.Resnapshot || !curedBySnapshot(err) {
 			return err
 		}
 		var found bool
-		if start, found = c.locateSnapshotAfter(ctx, reached); !found {
+		start, found = c.locateSnapshotAfter(ctx, reached)
+		if !found {
 			return err
 		}
-		c.config.Logger.Warn("cannot go on from the position; skipping to the newest snapshot", "lsn", start.mark.To, "error", err)
+		c.config.Logger.Warn("cannot go on from the position; skipping to the newest snapshot", "lsn", start.Mark.To, "error", err)
 		err = nil
 	}
 }
 
 // Close ends a running loop with an error, leaves the group, and returns once
 // every connection and goroutine is gone. It may be called more than once.
-func (c *Consumer) Close() {
-	c.closing.Lock()
-	c.endLife()
-	c.closing.Unlock()
-	c.goroutines.Wait()
-	if l := c.link.Load(); l != nil {
-		l.close()
-	}
-}
-
-// spawn runs work, which must end soon after Close, and closes the returned
-// channel when it has.
-func (c *Consumer) spawn(work func()) <-chan struct{} {
-	done := make(chan struct{})
-	finish := func() {
-		defer close(done)
-		work()
-	}
-	c.closing.Lock()
-	open := c.life.Err() == nil
-	if open {
-		c.goroutines.Go(finish)
-	}
-	c.closing.Unlock()
-	if !open {
-		finish()
-	}
-	return done
-}
+func (c *Consumer) Close() { c.client.Close() }

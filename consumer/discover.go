@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -37,7 +38,8 @@ func (c *Consumer) discover(ctx context.Context) error {
 	first := true
 	err = retry.Loop(ctx, c.config.Logger, "reaching the namespace", func(func()) (err error) {
 		if !first {
-			if namespace, err = c.awaitNamespace(ctx, names); err != nil {
+			namespace, err = c.awaitNamespace(ctx, names)
+			if err != nil {
 				return err
 			}
 		}
@@ -45,12 +47,12 @@ func (c *Consumer) discover(ctx context.Context) error {
 		return c.connectTo(ctx, namespace)
 	})
 	if err != nil {
-		return c.explainMissingTopic(ctx, err)
+		return c.client.ExplainMissingTopic(ctx, err)
 	}
 	if err := c.awaitSnapshot(ctx); err != nil {
 		return err
 	}
-	return c.persist(ctx, "reading the list of tables", func() error { return c.checkSubscription(ctx) })
+	return c.client.Retry(ctx, "reading the list of tables", func() error { return c.checkSubscription(ctx) })
 }
 
 func (c *Consumer) awaitNamespace(ctx context.Context, names *registry.Registry) (namespace registry.Namespace, err error) {
@@ -64,18 +66,19 @@ func (c *Consumer) awaitNamespace(ctx context.Context, names *registry.Registry)
 }
 
 func (c *Consumer) connectTo(ctx context.Context, namespace registry.Namespace) error {
-	c.address = address{namespace.Brokers, namespace.MarksTopic, namespace.SchemasTopic}
+	c.client.Address = fetch.Address{Brokers: namespace.Brokers, MarksTopic: namespace.MarksTopic, SchemasTopic: namespace.SchemasTopic}
 	if len(c.config.Brokers) > 0 {
-		c.address.brokers = c.config.Brokers
+		c.client.Address.Brokers = c.config.Brokers
 	}
-	return c.connect(ctx, func(l *link, head marklog.Head) error {
-		if c.opened = head.Mark; head.Mark == nil {
-			return c.emptied(head)
+	return c.client.Connect(ctx, func(conn *fetch.Conn, head marklog.Head) error {
+		c.opened = head.Mark
+		if head.Mark == nil {
+			return c.client.Emptied(head)
 		}
-		if l.id.String() != namespace.ID {
+		if conn.Namespace.String() != namespace.ID {
 			return fmt.Errorf("%w: the registry gives %s the id %s, but these brokers hold %s; "+
 				"check the brokers' addresses, and start the producer so that it registers again",
-				unbottle.ErrNamespaceGone, namespace.Name, namespace.ID, l.id)
+				unbottle.ErrNamespaceGone, namespace.Name, namespace.ID, conn.Namespace)
 		}
 		return nil
 	})
@@ -83,14 +86,14 @@ func (c *Consumer) connectTo(ctx context.Context, namespace registry.Namespace) 
 
 // awaitSnapshot moves c.opened on until the namespace has a snapshot.
 func (c *Consumer) awaitSnapshot(ctx context.Context) error {
-	follower := c.link.Load().log.Follow(c.opened)
+	follower := c.client.Conn().Marks.Follow(c.opened)
 	for reminded := (time.Time{}); c.opened.BaseAt == wire.None; {
 		if time.Since(reminded) > reminderInterval {
 			c.config.Logger.Info("waiting for the producer to finish its first snapshot")
 			reminded = time.Now()
 		}
-		err := c.persist(ctx, "reading marks", func() error {
-			marks, err := follower.Next(ctx, markPoll)
+		err := c.client.Retry(ctx, "reading marks", func() error {
+			marks, err := follower.Next(ctx, fetch.MarkPoll)
 			if len(marks) > 0 {
 				c.opened = marks[len(marks)-1]
 			}
@@ -100,30 +103,30 @@ func (c *Consumer) awaitSnapshot(ctx context.Context) error {
 			return err
 		}
 	}
-	c.progress.sawMark(c.opened)
+	c.client.NoteHead(c.opened)
 	return nil
 }
 
 func (c *Consumer) checkSubscription(ctx context.Context) error {
-	l := c.link.Load()
-	state, err := l.log.State(ctx, c.opened)
+	conn := c.client.Conn()
+	state, err := conn.Marks.State(ctx, c.opened)
 	if err != nil {
 		return err
 	}
-	c.progress.state = state
-	published := append(c.subscription.learn(state), c.opened.Stale...)
-	if c.subscription.checkNames(c.config.Namespace, published) != nil {
+	c.progress.shown.state = state
+	published := append(c.subscription.Learn(state), c.opened.Stale...)
+	if c.subscription.CheckNames(c.config.Namespace, published) != nil {
 		// A table that has been dropped since the start still has changes to deliver.
-		start, err := c.locateOnce(ctx, l, unbottle.Position{})
+		start, err := c.locateOnce(ctx, conn, unbottle.Position{})
 		var earlier *wire.State
 		if err == nil {
-			earlier, err = l.log.State(ctx, start.mark)
+			earlier, err = conn.Marks.State(ctx, start.Mark)
 		}
 		if err == nil {
-			published = append(published, c.subscription.learn(earlier)...)
+			published = append(published, c.subscription.Learn(earlier)...)
 		} else if retry.Transient(err) {
 			return err
 		}
 	}
-	return errors.Join(c.subscription.checkNames(c.config.Namespace, published), c.subscription.checkOldRows(state))
+	return errors.Join(c.subscription.CheckNames(c.config.Namespace, published), c.subscription.CheckOldRows(state))
 }

@@ -3,58 +3,25 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
-	"slices"
-	"sync"
 	"time"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
-	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
-	"github.com/unbottle/unbottle/internal/retry"
 )
 
-const (
-	commitInterval = 200 * time.Millisecond
-	standbyCheck   = 2 * time.Second
-	// leavePatience bounds the last commit, so that Close returns without Kafka.
-	leavePatience = 3 * time.Second
-	// sessionTimeout is the least that brokers allow by default.
-	sessionTimeout = 6 * time.Second
-)
-
-var errDeposed = errors.New("this member is no longer the group's active one")
-
-// member is a consumer's place in its group. The group divides up the topic of
-// marks, whose one partition goes to one member, which is then the active one.
-type member struct {
-	*Consumer
-	client *kafkaio.Client
-	ctx    context.Context
-	fail   context.CancelCauseFunc
-
-	// A term is a context that lasts while the partition is assigned. Only the
-	// client's callbacks, which take turns, send terms and touch endTerm.
-	terms   chan context.Context
-	endTerm context.CancelCauseFunc
-
-	mu        sync.Mutex
-	serving   context.Context // the term in which committed was read
-	committed unbottle.Position
-}
+// standbyCheck is how often a standby makes sure that the namespace is still there.
+const standbyCheck = 2 * time.Second
 
 // followAsMember delivers whenever this member is the active one.
 func (c *Consumer) followAsMember(ctx context.Context, deliver func(*unbottle.Transaction) bool) error {
-	m := &member{Consumer: c, terms: make(chan context.Context, 1), endTerm: func(error) {}}
+	m := &member{
+		config: &c.config, fetcher: c.client, progress: &c.progress, topic: c.client.Address.MarksTopic,
+		terms: make(chan context.Context, 1), endTerm: func(error) {},
+	}
 	m.ctx, m.fail = context.WithCancelCause(ctx)
 	joined := make(chan struct{})
-	left := c.spawn(func() { m.attend(joined) })
+	left := c.client.Go(func() { m.run(joined) })
 	defer func() {
 		m.fail(nil)
 		<-left
@@ -64,9 +31,9 @@ func (c *Consumer) followAsMember(ctx context.Context, deliver func(*unbottle.Tr
 	case <-left:
 	}
 	for m.ctx.Err() == nil {
-		term, err := m.awaitTerm()
+		term, err := c.awaitTerm(m)
 		if err == nil {
-			err = m.serve(term, deliver)
+			err = c.serve(term, m, deliver)
 		}
 		if errors.Is(err, errBreak) || m.ctx.Err() == nil && (term == nil || term.Err() == nil) {
 			return err
@@ -75,72 +42,8 @@ func (c *Consumer) followAsMember(ctx context.Context, deliver func(*unbottle.Tr
 	return context.Cause(m.ctx)
 }
 
-// attend joins the group and commits until the member ends, and then leaves.
-func (m *member) attend(joined chan<- struct{}) {
-	lasting, abandon := context.WithCancel(context.WithoutCancel(m.ctx))
-	defer abandon()
-	err := m.persist(m.ctx, "joining the group", func() (err error) {
-		defaults := []kgo.Opt{kgo.SessionTimeout(sessionTimeout), kgo.HeartbeatInterval(sessionTimeout / 12)}
-		m.client, err = kafkaio.Dial(m.ctx, m.address.brokers, append(defaults, m.config.Kafka...),
-			kgo.WithContext(lasting), kgo.WithHooks(m), kgo.ConsumerGroup(m.config.Group),
-			kgo.ConsumeTopics(m.address.marks), kgo.ConsumeResetOffset(kgo.NewOffset().AtEnd()), kgo.DisableAutoCommit(),
-			kgo.OnPartitionsAssigned(m.assigned), kgo.OnPartitionsRevoked(m.revoked), kgo.OnPartitionsLost(m.revoked))
-		return err
-	})
-	if err != nil {
-		m.fail(err)
-		return
-	}
-	defer m.client.Close()
-	m.client.PauseFetchTopics(m.address.marks) // the stream reads them itself
-	close(joined)
-	for retry.Sleep(m.ctx, commitInterval) == nil {
-		if err := m.persist(m.ctx, "committing the position", func() error { return m.commit(m.ctx) }); err != nil {
-			m.fail(err)
-		}
-	}
-	defer time.AfterFunc(leavePatience, abandon).Stop()
-	if err := errors.Join(m.commit(lasting), m.client.LeaveGroupContext(lasting)); err != nil {
-		m.config.Logger.Warn("could not leave the group cleanly; the next member may repeat some transactions", "error", err)
-	}
-}
-
-func (m *member) assigned(_ context.Context, _ *kgo.Client, added map[string][]int32) {
-	if slices.Contains(added[m.address.marks], 0) {
-		var term context.Context
-		term, m.endTerm = context.WithCancelCause(m.ctx)
-		select {
-		case <-m.terms: // one that ended before it was served
-		default:
-		}
-		m.terms <- term
-	}
-}
-
-func (m *member) revoked(_ context.Context, _ *kgo.Client, removed map[string][]int32) {
-	if slices.Contains(removed[m.address.marks], 0) {
-		m.endTerm(errDeposed)
-	}
-}
-
-// OnGroupManageError implements [kgo.HookGroupManageError]. The client rejoins by itself.
-func (m *member) OnGroupManageError(err error) {
-	err = kafkaio.Classify(fmt.Errorf("take part in group %s: %w", m.config.Group, err))
-	switch {
-	case errors.Is(err, kerr.InvalidSessionTimeout):
-		m.fail(fmt.Errorf("%w; pass a kgo.SessionTimeout that the brokers allow", err))
-	case errors.Is(err, kerr.InconsistentGroupProtocol), errors.Is(err, kerr.InvalidGroupID):
-		m.fail(fmt.Errorf("%w; choose a group that no other application uses", err))
-	case !retry.Transient(err):
-		m.fail(err)
-	default:
-		m.progress.retries.Add(1)
-		m.config.Logger.Warn("lost touch with the group; joining again", "error", err)
-	}
-}
-
 // awaitTerm is the life of a standby.
-func (m *member) awaitTerm() (context.Context, error) {
+func (c *Consumer) awaitTerm(m *member) (context.Context, error) {
 	for announced := false; ; announced = true {
 		select {
 		case term := <-m.terms:
@@ -150,16 +53,16 @@ func (m *member) awaitTerm() (context.Context, error) {
 		case <-time.After(standbyCheck):
 		}
 		if !announced {
-			m.config.Logger.Info("standing by until this member is made the active one", "group", m.config.Group)
+			c.config.Logger.Info("standing by until this member is made the active one", "group", c.config.Group)
 		}
 		// Nobody is ever assigned the partition of a namespace that is gone.
-		l := m.link.Load()
-		err := m.persist(m.ctx, "checking the namespace", func() error {
-			_, err := m.head(m.ctx, l)
+		conn := c.client.Conn()
+		err := c.client.Retry(m.ctx, "checking the namespace", func() error {
+			_, err := c.client.ReadHead(m.ctx, conn)
 			return err
 		})
-		if m.config.Resnapshot && curedBySnapshot(err) {
-			if _, anew := m.locateSnapshotAfter(m.ctx, position.Fields{Namespace: uint64(l.id), Mark: math.MaxInt64}); anew {
+		if c.config.Resnapshot && curedBySnapshot(err) {
+			if _, anew := c.locateSnapshotAfter(m.ctx, position.Fields{Namespace: uint64(conn.Namespace), Mark: math.MaxInt64}); anew {
 				continue
 			}
 		}
@@ -170,79 +73,11 @@ func (m *member) awaitTerm() (context.Context, error) {
 }
 
 // serve is the life of the active member.
-func (m *member) serve(term context.Context, deliver func(*unbottle.Transaction) bool) error {
-	var from unbottle.Position
-	err := m.persist(term, "reading the group's position", func() (err error) {
-		from, err = m.load(term)
-		return err
-	})
+func (c *Consumer) serve(term context.Context, m *member, deliver func(*unbottle.Transaction) bool) error {
+	from, err := m.takeOver(term, c.startPoint())
 	if err != nil {
 		return err
 	}
-	start := point{position: from}
-	if from.IsZero() {
-		start = m.startPoint()
-	}
-	m.mu.Lock()
-	m.progress.moveTo(start)
-	m.serving, m.committed = term, from
-	m.mu.Unlock()
-	// A successor must not pick a later "now" of its own.
-	if err := m.persist(term, "committing the position", func() error { return m.commit(term) }); err != nil {
-		return err
-	}
-	m.config.Logger.Info("this member is now the active one", "group", m.config.Group)
-	return m.follow(term, start.position, deliver)
-}
-
-func (m *member) load(ctx context.Context) (unbottle.Position, error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaio.Patience)
-	defer cancel()
-	offsets, err := kadm.NewClient(m.client.Client).FetchOffsets(ctx, m.config.Group)
-	saved, ok := offsets.Lookup(m.address.marks, 0)
-	if err = errors.Join(err, saved.Err); err != nil || !ok || saved.At < 0 {
-		return unbottle.Position{}, kafkaio.Classify(err)
-	}
-	p, err := unbottle.ParsePosition(saved.Metadata)
-	if err != nil || p.IsZero() {
-		return p, retry.Permanentf("group %s has an offset on %s without a position, so another tool has set it: "+
-			"delete the group's offsets, or choose another group", m.config.Group, m.address.marks)
-	}
-	return p, nil
-}
-
-// commit saves the position, if it has moved in a term that was not cut short.
-func (m *member) commit(ctx context.Context) (err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	at := m.progress.point()
-	if m.serving == nil || errors.Is(context.Cause(m.serving), errDeposed) || at.mark == nil || at.position == m.committed {
-		return nil
-	}
-	next := at.mark.At // lag tools then count the marks that are not wholly handled
-	if at.position.LSN() == at.mark.To {
-		next++
-	}
-	ctx, cancel := context.WithTimeout(ctx, kafkaio.Patience)
-	defer cancel()
-	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
-		request.Topics[0].Partitions[0].Metadata = new(at.position.String())
-		return nil
-	})
-	offsets := map[string]map[int32]kgo.EpochOffset{m.address.marks: {0: {Epoch: -1, Offset: next}}}
-	m.client.CommitOffsetsSync(ctx, offsets, func(_ *kgo.Client, _ *kmsg.OffsetCommitRequest, answer *kmsg.OffsetCommitResponse, failure error) {
-		if err = failure; err != nil {
-			return
-		}
-		for _, topic := range answer.Topics {
-			for _, partition := range topic.Partitions {
-				err = errors.Join(err, kerr.ErrorForCode(partition.ErrorCode))
-			}
-		}
-	})
-	if err != nil {
-		return kafkaio.Classify(fmt.Errorf("commit to group %s: %w", m.config.Group, err))
-	}
-	m.committed = at.position
-	return nil
+	c.config.Logger.Info("this member is now the active one", "group", c.config.Group)
+	return c.follow(term, from, deliver)
 }

@@ -34,7 +34,7 @@ func TestStandbyTakesOver(t *testing.T) {
 	if got, _ := active.await(t, standby, "100 +a2"); got != active || status(t, standby.Consumer).Active {
 		t.Error("both members are active")
 	}
-	testenv.Eventually(t, patience, "the group's lag to be zero", func() bool { return l.committed(group).At == head.At+1 })
+	testenv.Eventually(t, timeout, "the group's lag to be zero", func() bool { return l.committed(group).At == head.At+1 })
 	if got := l.committed(group).Metadata; got != active.Position().String() {
 		t.Errorf("the group's position is %q, want %q", got, active.Position())
 	}
@@ -73,9 +73,9 @@ func TestDeposedMemberStopsAndLaterGoesOn(t *testing.T) {
 	l := newLog(t)
 	m := l.join()
 	m.await(t, m, firstSnapshot)
-	testenv.Eventually(t, patience, "a commit", func() bool { return l.committed(group).At == 2 })
+	testenv.Eventually(t, timeout, "a commit", func() bool { return l.committed(group).At == 2 })
 	shut := l.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Heartbeat, kmsg.JoinGroup}, Err: kerr.IllegalGeneration, Count: -1})
-	testenv.Eventually(t, patience, "the member to stand by", func() bool { return !status(t, m.Consumer).Active })
+	testenv.Eventually(t, timeout, "the member to stand by", func() bool { return !status(t, m.Consumer).Active })
 	l.commit(ins("a", 2)).mark()
 	if s := status(t, m.Consumer); s.Active || len(m.handled) > 0 {
 		t.Errorf("a standby delivered: %+v", s)

@@ -29,7 +29,7 @@ import (
 
 const (
 	namespace = "shop"
-	patience  = 30 * time.Second
+	timeout   = 30 * time.Second
 )
 
 var epoch0 = time.Date(2024, 1, 1, 0, 0, 0, 0, time.UTC)
@@ -272,7 +272,7 @@ func (l *testLog) consumer(config consumer.Config) *consumer.Consumer {
 }
 
 func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), timeout)
 	t.Cleanup(cancel)
 	return ctx
 }

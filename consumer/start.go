@@ -7,9 +7,11 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/assemble"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
+	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -52,110 +54,93 @@ func FromPosition(p unbottle.Position) Start {
 // position, a second loop too, gets all that follows it.
 func FromTime(t time.Time) Start { return Start{kind: fromTime, time: t} }
 
-// origin is a Start that has been found in the log.
-type origin struct {
-	mark *wire.Mark
-	// lsn is the first commit to deliver.
-	lsn unbottle.LSN
-	// resumed is set if the mark is delivered up to lsn, as a position says.
-	resumed bool
-	// base is set if the mark is a snapshot of which even restated tables are due.
-	base bool
-	// notBefore drops what comes until something is at least this new.
-	notBefore time.Time
-}
-
-func resumeAt(mark *wire.Mark, lsn unbottle.LSN) origin {
-	return origin{mark: mark, lsn: lsn, resumed: true}
-}
-
 func fieldsOf(p unbottle.Position) position.Fields { return position.Reveal(position.Opaque(p)) }
 
 // startPoint is the configured start, as far as it is known without reading.
-func (c *Consumer) startPoint() point {
+func (c *Consumer) startPoint() assemble.Point {
 	if c.config.Start.kind == fromNow {
-		return c.pointAt(c.opened, c.opened.To)
+		return assemble.PointAt(c.opened, c.opened.To, c.subscription)
 	}
-	return point{position: c.config.Start.position}
+	return assemble.Point{Position: c.config.Start.position}
 }
 
-// locate finds a position in the log, or the configured start if it is zero.
-func (c *Consumer) locate(ctx context.Context, from unbottle.Position) (start origin, err error) {
-	err = c.persist(ctx, "finding the start", func() (err error) {
-		start, err = c.locateOnce(ctx, c.link.Load(), from)
+// locate finds a position among the marks, or the configured start if it is zero.
+func (c *Consumer) locate(ctx context.Context, from unbottle.Position) (start assemble.Start, err error) {
+	err = c.client.Retry(ctx, "finding the start", func() (err error) {
+		start, err = c.locateOnce(ctx, c.client.Conn(), from)
 		return err
 	})
 	return start, err
 }
 
-func (c *Consumer) locateOnce(ctx context.Context, l *link, from unbottle.Position) (origin, error) {
+func (c *Consumer) locateOnce(ctx context.Context, conn *fetch.Conn, from unbottle.Position) (assemble.Start, error) {
 	if from.IsZero() {
-		from = c.startPoint().position
+		from = c.startPoint().Position
 	}
-	head, err := c.head(ctx, l)
+	head, err := c.client.ReadHead(ctx, conn)
 	switch {
 	case err != nil:
-		return origin{}, err
+		return assemble.Start{}, err
 	case !from.IsZero():
-		return c.locatePosition(ctx, l, from)
+		return c.locatePosition(ctx, conn, from)
 	case c.config.Start.kind == fromTime:
-		return c.locateTime(ctx, l, head)
+		return c.locateTime(ctx, conn, head)
 	}
-	return c.locateBase(ctx, l, head)
+	return c.locateSnapshot(ctx, conn, head)
 }
 
 var errOtherSubscription = retry.Permanentf("%w: it was saved with other tables or another shard, and would skip changes; "+
 	"subscribe as before, or start again from the snapshot", unbottle.ErrPositionMismatch)
 
-func (c *Consumer) locatePosition(ctx context.Context, l *link, p unbottle.Position) (origin, error) {
+func (c *Consumer) locatePosition(ctx context.Context, conn *fetch.Conn, p unbottle.Position) (assemble.Start, error) {
 	at := fieldsOf(p)
-	if at.Subscription != 0 && at.Subscription != c.subscription.digest {
-		return origin{}, errOtherSubscription
+	if at.Subscription != 0 && at.Subscription != c.subscription.Digest() {
+		return assemble.Start{}, errOtherSubscription
 	}
-	if id := wire.NamespaceID(at.Namespace); id != l.id {
-		return origin{}, retry.Permanentf("%w: it belongs to a namespace with the id %s, but %s has the id %s; "+
+	if id := wire.NamespaceID(at.Namespace); id != conn.Namespace {
+		return assemble.Start{}, retry.Permanentf("%w: it belongs to a namespace with the id %s, but %s has the id %s; "+
 			"check the namespace, or if it was made anew, start again from its snapshot",
-			unbottle.ErrPositionMismatch, id, c.config.Namespace, l.id)
+			unbottle.ErrPositionMismatch, id, c.config.Namespace, conn.Namespace)
 	}
-	mark, err := l.log.At(ctx, at.Mark)
+	mark, err := conn.Marks.At(ctx, at.Mark)
 	if err != nil {
-		return origin{}, fmt.Errorf("resume at %s: %w", p.LSN(), err)
+		return assemble.Start{}, fmt.Errorf("resume at %s: %w", p.LSN(), err)
 	}
 	if mark.Digest != at.MarkDigest || p.LSN() > mark.To || p.LSN() < min(mark.From, mark.To) {
-		return origin{}, retry.Permanentf("%w: topic %s has been rewritten at offset %d since it was saved; "+
-			"start again from the snapshot", unbottle.ErrPositionMismatch, c.address.marks, at.Mark)
+		return assemble.Start{}, retry.Permanentf("%w: topic %s has been rewritten at offset %d since it was saved; "+
+			"start again from the snapshot", unbottle.ErrPositionMismatch, c.client.Address.MarksTopic, at.Mark)
 	}
-	return resumeAt(mark, p.LSN()), nil
+	return assemble.Start{Mark: mark, LSN: p.LSN(), Resumed: true}, nil
 }
 
-func (c *Consumer) locateBase(ctx context.Context, l *link, head *wire.Mark) (origin, error) {
+func (c *Consumer) locateSnapshot(ctx context.Context, conn *fetch.Conn, head *wire.Mark) (assemble.Start, error) {
 	if head.BaseAt == wire.None {
-		return origin{}, retry.Permanentf("namespace %s has no snapshot yet: let the producer finish its first", c.config.Namespace)
+		return assemble.Start{}, retry.Permanentf("namespace %s has no snapshot yet: let the producer finish its first", c.config.Namespace)
 	}
-	mark, err := l.log.At(ctx, head.BaseAt)
+	mark, err := conn.Marks.At(ctx, head.BaseAt)
 	if err == nil && mark.Kind != wire.KindSnapshot {
-		err = retry.Permanent(kafkaio.Partition{Topic: c.address.marks}.Loss(mark.At, "the mark is not the snapshot that later ones name"))
+		err = runs.Loss(c.client.MarksPartition(), mark.At, "the mark is not the snapshot that later ones name")
 	}
 	if err != nil {
-		return origin{}, fmt.Errorf("find the newest snapshot: %w", err)
+		return assemble.Start{}, fmt.Errorf("find the newest snapshot: %w", err)
 	}
-	return origin{mark: mark, base: true}, nil
+	return assemble.Start{Mark: mark, AllTables: true}, nil
 }
 
-func (c *Consumer) locateTime(ctx context.Context, l *link, head *wire.Mark) (origin, error) {
+func (c *Consumer) locateTime(ctx context.Context, conn *fetch.Conn, head *wire.Mark) (assemble.Start, error) {
 	t := c.config.Start.time
 	// Marks bear the producer's clock and commits the source's; either may be ahead.
-	mark, err := l.log.Search(ctx, func(m *wire.Mark) bool { return !m.Time.Before(t) || m.Last.Time >= t.UnixMicro() })
+	mark, err := conn.Marks.Search(ctx, func(m *wire.Mark) bool { return !m.Time.Before(t) || m.Last.Time >= t.UnixMicro() })
 	if err != nil || mark == nil {
-		return origin{mark: head, lsn: head.To, resumed: true, notBefore: t}, err
+		return assemble.Start{Mark: head, LSN: head.To, Resumed: true, NotBefore: t}, err
 	}
 	// Only the mark before it can show that nothing since t has been trimmed.
 	if mark.Previous != wire.None {
-		if _, err := l.log.At(ctx, mark.Previous); err != nil {
-			return origin{}, fmt.Errorf("start from %s: %w", t.Format(time.RFC3339), err)
+		if _, err := conn.Marks.At(ctx, mark.Previous); err != nil {
+			return assemble.Start{}, fmt.Errorf("start from %s: %w", t.Format(time.RFC3339), err)
 		}
 	}
-	return origin{mark: mark, lsn: mark.From, notBefore: t}, nil
+	return assemble.Start{Mark: mark, LSN: mark.From, NotBefore: t}, nil
 }
 
 func curedBySnapshot(err error) bool {
@@ -166,15 +151,15 @@ func curedBySnapshot(err error) bool {
 
 // locateSnapshotAfter finds the newest snapshot of all tables, if it lies after
 // the given mark or in a new life of the namespace.
-func (c *Consumer) locateSnapshotAfter(ctx context.Context, reached position.Fields) (start origin, found bool) {
-	err := c.persist(ctx, "finding the newest snapshot", func() error {
-		return c.connect(ctx, func(l *link, head marklog.Head) (err error) {
+func (c *Consumer) locateSnapshotAfter(ctx context.Context, reached position.Fields) (start assemble.Start, found bool) {
+	err := c.client.Retry(ctx, "finding the newest snapshot", func() error {
+		return c.client.Connect(ctx, func(conn *fetch.Conn, head marklog.Head) (err error) {
 			if head.Mark == nil {
-				return retry.Permanent(c.emptied(head))
+				return retry.Permanent(c.client.Emptied(head))
 			}
-			start, err = c.locateBase(ctx, l, head.Mark)
-			// A log that was cut short uses its offsets again, and a restored source its LSNs.
-			if err == nil && uint64(l.id) == reached.Namespace && start.mark.At <= reached.Mark && uint64(start.mark.To) <= reached.LSN {
+			start, err = c.locateSnapshot(ctx, conn, head.Mark)
+			// A topic that was cut short uses its offsets again, and a restored source its LSNs.
+			if err == nil && uint64(conn.Namespace) == reached.Namespace && start.Mark.At <= reached.Mark && uint64(start.Mark.To) <= reached.LSN {
 				return retry.Permanentf("there is none after the position")
 			}
 			return err

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"errors"
 	"log/slog"
-	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
@@ -63,7 +63,7 @@ func (b *logBuffer) Write(p []byte) (int, error) {
 
 func (b *logBuffer) await(t *testing.T, text string) {
 	t.Helper()
-	testenv.Eventually(t, patience, "the log to say "+text, func() bool {
+	testenv.Eventually(t, timeout, "the log to say "+text, func() bool {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		return strings.Contains(b.text.String(), text)
@@ -168,19 +168,24 @@ func TestDroppedTableCanBeReadToItsEnd(t *testing.T) {
 func TestCloseLeavesNothingBehind(t *testing.T) {
 	l := newLog(t)
 	l.commit(ins("a", 2)).mark()
-	clientGoroutines := func() int {
-		stacks := make([]byte, 4<<20)
-		stacks = stacks[:runtime.Stack(stacks, true)]
-		return bytes.Count(stacks, []byte("created by github.com/twmb/franz-go/pkg/kgo")) +
-			bytes.Count(stacks, []byte("(*Consumer).spawn"))
+	ignored := []goleak.Option{
+		goleak.IgnoreCurrent(),
+		goleak.IgnoreAnyFunction("iter.Pull2[...].func1"), // the caller's loop
+		// The broker shares the process.
+		goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*group).manage"),
+		goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).read"),
+		goleak.IgnoreAnyFunction("github.com/twmb/franz-go/pkg/kfake.(*clientConn).write"),
 	}
-	before := clientGoroutines()
 	for _, group := range []string{"", "mailer"} {
 		c := l.consumer(consumer.Config{Group: group})
 		r := read(t, c.Transactions(bounded(t)))
 		r.expect(firstSnapshot)
-		c.Close() // in the middle of the loop's body
-		testenv.Eventually(t, patience, "goroutines to end", func() bool { return clientGoroutines() <= before })
+		c.Close()                       // in the middle of the loop's body
+		leak := goleak.Find(ignored...) // which waits only half a second
+		for ctx := bounded(t); leak != nil && ctx.Err() == nil; {
+			leak = goleak.Find(ignored...)
+		}
+		require.NoError(t, leak)
 		_ = r.fails("closed")
 		_ = read(t, c.Transactions(bounded(t))).fails("closed")
 		if err := c.Wait(bounded(t), l.lsn+1); err == nil || !strings.Contains(err.Error(), "closed") {

@@ -6,11 +6,14 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/watermark"
+	"github.com/unbottle/unbottle/consumer/internal/assemble"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/watermark"
 )
 
-// headPatience keeps a progress bar or a scrape moving while Kafka is away.
-const headPatience = 2 * time.Second
+// headTimeout keeps a progress bar or a scrape moving while Kafka is away.
+const headTimeout = 2 * time.Second
 
 // Status is where a consumer stands. Lags in bytes are distances in the source's
 // write-ahead log, behind Head.
@@ -77,74 +80,80 @@ type SnapshotStatus struct {
 // from memory. The Status is filled in even if there is an error: then Head is the
 // last one seen.
 func (c *Consumer) Status(ctx context.Context) (Status, error) {
-	if c.life.Err() != nil {
-		return c.status(), errClosed
+	if c.client.Life().Err() != nil {
+		return c.status(), fetch.ErrClosed
 	}
-	ctx, cancel := context.WithTimeout(ctx, headPatience)
+	ctx, cancel := context.WithTimeout(ctx, headTimeout)
 	defer cancel()
-	head, err := c.head(ctx, c.link.Load())
+	head, err := c.client.ReadHead(ctx, c.client.Conn())
 	if err != nil {
-		return c.status(), fmt.Errorf("find the head of %s: %w", c.config.Namespace, c.explainMissingTopic(ctx, err))
+		return c.status(), fmt.Errorf("find the head of %s: %w", c.config.Namespace, c.client.ExplainMissingTopic(ctx, err))
 	}
-	c.progress.sawMark(head)
+	c.client.NoteHead(head)
 	return c.status(), nil
 }
 
 func (c *Consumer) status() Status {
-	p := &c.progress
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	at := p.handled
+	shown, head := c.progress.view(), c.client.LastHead()
+	at, report := shown.handled, shown.report
 	s := Status{
-		Head: p.head.To, HeadTime: p.head.Time, Position: at.position, Stale: at.stale, Active: p.tracker != nil,
-		BufferedBytes: p.buffered.Load(), SpilledBytes: p.spilled.Load(),
-		Transactions: p.transactions.Load(), Changes: p.changes.Load(), Bytes: p.bytes.Load(), Retries: p.retries.Load(),
+		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
+		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
+		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
+		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),
 	}
-	// Before anything is handled, the log to go through starts where the stream did.
-	began := at.mark
-	if at.position.IsZero() {
-		began = p.began
+	// Before anything is handled, the WAL to go through starts where the stream did.
+	began := at.Mark
+	if at.Position.IsZero() {
+		began = shown.began
 	}
 	lag := func(lsn unbottle.LSN) uint64 {
 		if lsn == 0 && began != nil {
 			lsn = began.To
 		}
-		return uint64(s.Head - min(lsn, s.Head))
+		return uint64(head.To - min(lsn, head.To))
 	}
-	if s.LagBytes = lag(at.position.LSN()); s.LagBytes > 0 && began != nil {
+	s.LagBytes = lag(at.Position.LSN())
+	if s.LagBytes > 0 && began != nil {
 		s.LagSeconds = max(0, s.HeadTime.Sub(began.Time).Seconds())
 	}
-	if p.snapshot != nil {
-		s.Snapshot = &SnapshotStatus{p.snapshotRows.Load(), p.snapshot.total}
+	if shown.snapshot != nil {
+		s.Snapshot = &SnapshotStatus{c.client.SnapshotRows.Load(), shown.snapshot.Records}
 	}
+	watermarks := report.Watermarks
+	if watermarks == nil {
+		watermarks = &assemble.Watermarks{Frontier: at.Position.LSN(), Idle: at.Position.LSN()}
+	}
+	c.describeWatermarks(&s, watermarks, shown.state, lag)
+	return s
+}
 
-	tracker := p.tracker
-	if tracker == nil {
-		tracker = watermark.New(at.position.LSN())
+func (c *Consumer) describeWatermarks(s *Status, watermarks *assemble.Watermarks, state *wire.State, lag func(unbottle.LSN) uint64) {
+	describe := func(p watermark.Partition) PartitionStatus {
+		lsn := watermarks.Of(p)
+		return PartitionStatus{p.Topic, p.Number, lsn, lag(lsn)}
 	}
-	describe := func(partition watermark.Partition) PartitionStatus {
-		mark := tracker.Watermark(partition)
-		return PartitionStatus{partition.Topic, partition.Number, mark, lag(mark)}
+	s.Frontier = watermarks.Frontier
+	if watermarks.HeldBackBy != nil {
+		s.HeldBackBy = new(describe(*watermarks.HeldBackBy))
 	}
-	frontier, holder, held := tracker.Frontier()
-	if s.Frontier = frontier; held {
-		s.HeldBackBy = new(describe(holder))
-	}
-	lowest := map[string]unbottle.LSN{} // by topic, which tables may share
-	for _, live := range p.state.Tables {
-		if !c.subscription.has(live.Table) {
+	byTopic := map[string]unbottle.LSN{} // tables may share one
+	for _, table := range state.Tables {
+		if !c.subscription.Has(table.Table) {
 			continue
 		}
-		if _, seen := lowest[live.Topic]; !seen {
-			lowest[live.Topic] = tracker.Known()
-			for number := range live.Partitions {
-				if c.subscription.shard.owns(number) {
-					partition := describe(watermark.Partition{Topic: live.Topic, Number: number})
-					s.Partitions, lowest[live.Topic] = append(s.Partitions, partition), min(lowest[live.Topic], partition.Watermark)
+		lowest, seen := byTopic[table.Topic]
+		if !seen {
+			lowest = watermarks.Idle
+			for number := range table.Partitions {
+				if c.subscription.Owns(number) {
+					partition := describe(watermark.Partition{Topic: table.Topic, Number: number})
+					s.Partitions = append(s.Partitions, partition)
+					lowest = min(lowest, partition.Watermark)
 				}
 			}
+			byTopic[table.Topic] = lowest
 		}
-		s.Tables = append(s.Tables, TableStatus{live.Table, lowest[live.Topic], lag(lowest[live.Topic])})
+		s.Tables = append(s.Tables, TableStatus{table.Table, lowest, lag(lowest)})
 	}
-	return s
 }

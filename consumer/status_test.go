@@ -55,7 +55,7 @@ func (m *member) await(t *testing.T, other *member, want string) (active, standb
 		active, standby = m, other
 	case got = <-other.handled:
 		active, standby = other, m
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	if got != want {
 		t.Fatalf("got %q, want %q", got, want)
@@ -72,7 +72,7 @@ func TestStatusNamesThePartitionThatHoldsBack(t *testing.T) {
 	l.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Fetch}, Topic: l.topicOf("b"), Err: kerr.KafkaStorageError, Count: -1})
 	l.commit(ins("b", 1)).mark()
 	var s consumer.Status
-	testenv.Eventually(t, patience, "the frontier to be held back", func() bool {
+	testenv.Eventually(t, timeout, "the frontier to be held back", func() bool {
 		s = status(t, m.Consumer)
 		return s.HeldBackBy != nil
 	})

@@ -3,100 +3,72 @@ package consumer
 import (
 	"context"
 	"errors"
-	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/assemble"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
+	"github.com/unbottle/unbottle/consumer/internal/runs"
+	"github.com/unbottle/unbottle/consumer/internal/subscription"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/reorder"
-	"github.com/unbottle/unbottle/internal/watermark"
+	"github.com/unbottle/unbottle/reorder"
 )
 
-// stream delivers from one origin on, in the goroutine of the caller's loop.
-// Beside it, one goroutine follows the marks and another makes the next fetch.
+// stream is the loop that feeds an assembler from Kafka and hands the caller what
+// comes out. It runs in the goroutine of the caller's loop. Beside it, one
+// goroutine follows the marks and another makes the next request for records.
 type stream struct {
-	*Consumer
-	ctx     context.Context
-	link    *link
-	start   origin
-	deliver func(*unbottle.Transaction) bool
+	config       *Config
+	subscription *subscription.Subscription
+	client       *fetch.Client
+	progress     *progress
+	deliver      func(*unbottle.Transaction) bool
 
-	marks    *markFeed
-	tracker  *watermark.Tracker
-	buffer   *reorder.Buffer
-	sources  *sources
-	fetch    *fetch // in flight or unread, if any
-	unpacked unpacked
-
-	mark *wire.Mark // the last whose delivery has begun
-	// barrier is a snapshot that waits for the marks before it. None after it is
-	// admitted, since LSNs may start afresh there.
-	barrier *wire.Mark
-	// ending is the error that follows the admitted marks, which are sound.
-	ending error
+	marks     *fetch.MarkFeed
+	reader    *fetch.Reader
+	request   *fetch.Request // in flight or partly read, if any
+	assembler *assemble.Assembler
 }
 
-func newStream(c *Consumer, start origin, deliver func(*unbottle.Transaction) bool) *stream {
-	s := &stream{Consumer: c, link: c.link.Load(), start: start, mark: start.mark, deliver: deliver}
-	s.sources = newSources(c, s.link)
-	s.buffer = reorder.New(reorder.Config{
-		MemoryBytes: c.config.MemoryBytes, SpillDir: c.config.SpillDir,
-		Tables: c.subscription.tables, Partial: c.subscription.shard.partial(),
-	})
-	return s
-}
-
-// run returns only with an error. from is the position that the caller holds.
-func (s *stream) run(ctx context.Context, from unbottle.Position) error {
-	var cancel context.CancelFunc
-	s.ctx, cancel = context.WithCancel(ctx)
-	s.marks = s.followMarks(s.ctx, s.start.mark)
+// stream delivers from start on, and returns only with an error. reached is the
+// last mark whose delivery has begun.
+func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver func(*unbottle.Transaction) bool) (reached *wire.Mark, err error) {
+	ctx, cancel := context.WithCancel(ctx)
+	marks := c.client.FollowMarks(ctx, start.Mark)
+	defer marks.Wait()
+	defer cancel()
+	if err := c.learnTopics(ctx, start.Mark); err != nil {
+		return start.Mark, err
+	}
+	s := &stream{
+		config: &c.config, subscription: c.subscription, client: c.client, progress: &c.progress, deliver: deliver,
+		marks: marks, reader: c.client.NewReader(),
+		assembler: assemble.New(start, c.subscription, reorder.Config{MemoryBytes: c.config.MemoryBytes, SpillDir: c.config.SpillDir}),
+	}
+	c.progress.beginStream(start.Mark)
 	defer func() {
 		cancel()
-		<-s.marks.done
-		s.fetch.wait()
-		s.buffer.Close()
-		s.publishSize()
-		s.progress.locked(func() { s.progress.tracker = nil })
+		if s.request != nil {
+			s.request.Wait()
+		}
+		s.assembler.Close()
+		c.progress.publish(assemble.Report{})
 	}()
-	err := s.begin(from)
 	for err == nil {
-		err = s.step()
+		err = s.step(ctx)
 	}
-	return err
+	return s.assembler.Current(), err
 }
 
-func (s *stream) begin(from unbottle.Position) error {
-	start := s.start
-	if err := s.learnState(); err != nil {
-		return err
-	}
-	s.progress.locked(func() { s.progress.began = start.mark })
-	s.track(start.lsn)
-	if !start.resumed {
-		s.admit(start.mark)
+// learnTopics finds the topics that the subscribed tables had at a mark. Should
+// its state have been trimmed, those that Open found must do.
+func (c *Consumer) learnTopics(ctx context.Context, mark *wire.Mark) error {
+	if c.subscription.AllTables() {
 		return nil
 	}
-	if start.mark.Kind == wire.KindStream && start.lsn < start.mark.To {
-		s.admit(start.mark)
-	}
-	at := s.pointAt(start.mark, start.lsn)
-	if at.position != from {
-		return s.idle(at)
-	}
-	s.progress.moveTo(at)
-	return nil
-}
-
-// learnState finds the topics that the subscribed tables had at the origin.
-// Should that mark have been trimmed, those that Open found must do.
-func (s *stream) learnState() error {
-	if s.subscription.tables == nil {
-		return nil
-	}
-	return s.persist(s.ctx, "reading the list of tables", func() error {
-		state, err := s.link.log.State(s.ctx, s.start.mark)
+	return c.client.Retry(ctx, "reading the list of tables", func() error {
+		state, err := c.client.Conn().Marks.State(ctx, mark)
 		if err == nil {
-			s.subscription.learn(state)
+			c.subscription.Learn(state)
 		} else if !errors.Is(err, unbottle.ErrPositionExpired) {
 			return err
 		}
@@ -104,106 +76,69 @@ func (s *stream) learnState() error {
 	})
 }
 
-// track starts the watermarks at an LSN.
-func (s *stream) track(lsn unbottle.LSN) {
-	s.tracker = watermark.New(lsn)
-	s.progress.locked(func() { s.progress.tracker = s.tracker })
-}
-
-// step delivers the oldest mark, or else waits for what it lacks.
-func (s *stream) step() error {
-	s.admitMarks(false)
-	if s.fetch == nil {
-		s.fetch = s.startFetch(s.ctx, s.tracker, s.fetchBytes())
+// step delivers one thing, or else waits for what the assembler lacks.
+func (s *stream) step(ctx context.Context) error {
+	for s.assembler.WantsMarks() && s.marks.Ready() {
+		s.takeMark()
 	}
-	switch mark, complete := s.oldest(); {
-	case complete:
-		return s.deliverMark(mark)
-	case mark != nil:
-		return s.absorb(mark)
-	case s.barrier != nil:
-		mark, s.barrier = s.barrier, nil
-		if err := s.deliverSnapshot(mark); err != nil {
-			return err
-		}
-		s.track(mark.To)
-	case s.ending != nil:
-		return s.ending
-	default:
-		s.admitMarks(true)
+	if s.request == nil {
+		s.request = s.reader.Request(ctx, s.assembler.Unread())
+	}
+	ready, err := s.assembler.Next()
+	if err != nil {
+		return explainCount(s.reader, err)
+	}
+	s.progress.publish(s.assembler.Report())
+	switch ready.Action {
+	case assemble.AwaitMark:
+		s.takeMark()
+	case assemble.FetchRecords:
+		return s.takeRecords(ctx)
+	case assemble.DeliverTransaction:
+		return s.deliverTransaction(ctx, ready.Transaction, ready.After)
+	case assemble.DeliverSnapshot:
+		return s.deliverSnapshot(ctx, ready.Snapshot, ready.After)
+	case assemble.DeliverIdle:
+		return s.deliverIdle(ctx, ready.After)
 	}
 	return nil
 }
 
-func (s *stream) oldest() (mark *wire.Mark, complete bool) {
-	s.progress.locked(func() { mark, complete = s.tracker.Oldest() }) // it trims what Status reads
-	return mark, complete
-}
-
-// admitMarks takes the marks that have arrived, within a bound.
-func (s *stream) admitMarks(wait bool) {
-	const maxWeight = 20_000 // about 4 MB
-	for s.barrier == nil && s.ending == nil && s.tracker.Weight() < maxWeight {
-		var mark *wire.Mark
-		if mark, s.ending = s.marks.next(wait); mark == nil {
-			return
-		}
-		s.admit(mark)
-		wait = false
+// takeMark waits for the next mark, and gives it to the assembler.
+func (s *stream) takeMark() {
+	if mark, err := s.marks.Next(); err != nil {
+		s.assembler.EndMarks(err)
+	} else {
+		s.assembler.AddMark(mark)
 	}
 }
 
-func (s *stream) admit(mark *wire.Mark) {
-	if mark.State != nil {
-		s.subscription.learn(mark.State)
-		s.progress.locked(func() { s.progress.state = mark.State })
+// takeRecords waits for the request, and gives the assembler what it has room
+// for. The rest stays compressed until its turn, or is fetched again together
+// with what the oldest mark still lacks.
+func (s *stream) takeRecords(ctx context.Context) error {
+	partlyRead := false
+	err := s.request.EachPart(s.assembler.Unread(), func(part fetch.Part) (bool, error) {
+		if !s.assembler.HasRoomFor(part.Mark) {
+			partlyRead = true
+			return false, nil
+		}
+		if err := s.reader.EachRecord(ctx, part, s.assembler.AddRecord); err != nil {
+			return false, err
+		}
+		s.assembler.Advance(part.Partition, part.Last)
+		return true, nil
+	})
+	if err != nil || !partlyRead || s.assembler.NeedsRecords() {
+		s.request = nil
 	}
-	if mark.Kind == wire.KindSnapshot {
-		s.barrier = mark
-		return
-	}
-	runs := s.subscription.runs(mark)
-	s.progress.locked(func() { s.tracker.Add(mark, runs) })
+	return s.assembler.Postpone(explainCount(s.reader, err))
 }
 
-func (s *stream) deliverMark(mark *wire.Mark) error {
-	s.mark = mark
-	s.progress.locked(s.tracker.Pop)
-	defer s.publishSize()
-	reachedEnd := false
-	for s.buffer.Holds(mark.To) {
-		held, err := s.buffer.Release(mark.To)
-		if err != nil {
-			return s.sources.explain(err)
-		}
-		if s.tooEarly(time.UnixMicro(held.Time)) {
-			held.Close()
-			continue
-		}
-		next := held.LSN + 1
-		if reachedEnd = !s.buffer.Holds(mark.To); reachedEnd {
-			next = mark.To
-		}
-		if err := s.deliverTransaction(held, s.pointAt(mark, next)); err != nil {
-			return err
-		}
+// explainCount turns a wrong count into the loss that it is, and keeps other errors.
+func explainCount(reader *fetch.Reader, err error) error {
+	if count, ok := errors.AsType[*reorder.CountError](err); ok {
+		return runs.Loss(reader.Origin(count.Origin).Partition, count.Offset, "%v", count)
 	}
-	if reachedEnd {
-		return nil
-	}
-	return s.idle(s.pointAt(mark, mark.To))
-}
-
-// tooEarly reports whether FromTime still skips something of this time.
-func (s *stream) tooEarly(t time.Time) bool {
-	if !t.Before(s.start.notBefore) {
-		s.start.notBefore = time.Time{} // commit times can step back, and none may be skipped then
-	}
-	return !s.start.notBefore.IsZero()
-}
-
-func (s *stream) publishSize() {
-	memory, spilled := s.buffer.Size()
-	s.progress.buffered.Store(memory)
-	s.progress.spilled.Store(spilled)
+	return err
 }

@@ -256,7 +256,7 @@ func TestOutageIsRiddenOutAndCounted(t *testing.T) {
 		return nil, errors.New("the connection is cut"), outage.Err() == nil
 	})
 	l.commit(ins("a", 3)).mark()
-	testenv.Eventually(t, patience, "retries to be counted while Kafka is away", func() bool {
+	testenv.Eventually(t, timeout, "retries to be counted while Kafka is away", func() bool {
 		s, err := c.Status(t.Context())
 		return err != nil && s.Retries > 0 && s.Transactions == 1 && s.Head >= 0x110
 	})

@@ -1,0 +1,132 @@
+package fetch
+
+import (
+	"bytes"
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/unbottle/unbottle/consumer/internal/runs"
+	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+)
+
+// Reader reads records for one stream, over one Conn. It is not safe for
+// concurrent use.
+type Reader struct {
+	client *Client
+	conn   *Conn
+
+	schemaLog *kafkaio.SchemaLog
+	schemas   map[string]*Schema // by prefix
+	origins   origins
+
+	unpacker unpacker
+	record   runs.Record // reused, since passing it on would allocate each
+}
+
+// NewReader returns a Reader on the Client's present connection.
+func (c *Client) NewReader() *Reader {
+	conn := c.Conn()
+	return &Reader{
+		client: c, conn: conn,
+		schemaLog: conn.kafka.SchemaLog(c.Address.SchemasTopic), schemas: map[string]*Schema{},
+		origins: origins{byKey: map[originKey]*Origin{}},
+	}
+}
+
+// EachRecord checks a part of a stream mark, and visits the records that the
+// subscription needs. It fetches any schema that it has not met. visit may keep
+// a record's Body, but not the record.
+func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Record) error) error {
+	raws, wholeBatch, err := r.unpacker.unpack(part)
+	if err != nil {
+		return err
+	}
+	config := &r.client.config
+	owned := config.Subscription.Owns(part.Partition.Number)
+	// The budget counts only what is kept, so where much may be dropped, what is
+	// kept must not pin the rest of its batch.
+	keepsAll := wholeBatch && owned && (config.Subscription.AllTables() || part.Partition.Topic != wire.SingleTopic(config.Namespace))
+	read := 0
+	for i := range raws {
+		raw := &raws[i]
+		parsed, err := part.parse(raw)
+		if err != nil {
+			return err
+		}
+		origin, err := r.fetchOrigin(ctx, part.Partition, raw.Offset, parsed.Prefix)
+		if err != nil {
+			return err
+		}
+		size := len(raw.Key) + len(raw.Value)
+		read += size
+		if !origin.Schema.subscribed {
+			continue
+		}
+		if !owned { // of other shards' records, only truncations are needed
+			decoded, err := origin.Decode(raw.Offset, parsed.Body)
+			if err != nil {
+				return err
+			}
+			if decoded.Op != rowcodec.Truncate {
+				continue
+			}
+		}
+		if !keepsAll {
+			parsed.Body = bytes.Clone(parsed.Body)
+		}
+		r.record = runs.Record{
+			Mark: part.Mark, Partition: part.Partition, Offset: raw.Offset, Table: origin.Schema.name, Origin: origin.number,
+			Stamp: parsed.Stamp, Body: parsed.Body, Size: size,
+		}
+		if err := visit(&r.record); err != nil {
+			return err
+		}
+	}
+	r.client.Bytes.Add(int64(read))
+	return nil
+}
+
+// unpacker is room for one batch's records.
+type unpacker []kgo.Record
+
+// unpack decompresses a part. Its records are overwritten by the next call, but
+// not their keys and values. wholeBatch says that nothing else shares their memory.
+func (u *unpacker) unpack(p Part) (records []kgo.Record, wholeBatch bool, err error) {
+	clear(*u) // they would pin the last batch
+	*u, err = p.batch.AppendRecords((*u)[:0])
+	if err != nil {
+		return nil, false, err
+	}
+	records = *u
+	for len(records) > 0 && records[0].Offset < p.First {
+		records = records[1:]
+	}
+	count := int(p.Last - p.First + 1)
+	for i := range count {
+		if offset := p.First + int64(i); i == len(records) || records[i].Offset != offset {
+			return nil, false, missing(p.Partition, offset)
+		}
+	}
+	return records[:count], count == len(*u), nil
+}
+
+// parse checks that a record of the part is what its mark says.
+func (p *Part) parse(raw *kgo.Record) (wire.Record, error) {
+	record, err := wire.ParseRecord(raw.Value)
+	if err != nil {
+		return record, runs.Loss(p.Partition, raw.Offset, "%v", err)
+	}
+	stamp, mark := &record.Stamp, p.Mark
+	inRange := mark.From <= stamp.CommitLSN && stamp.CommitLSN < mark.To
+	if mark.Kind == wire.KindSnapshot {
+		inRange = stamp.CommitLSN == mark.To && stamp.Total == 0
+	}
+	if stamp.Epoch != mark.Epoch || !inRange {
+		return record, runs.Loss(p.Partition, raw.Offset, "the record is of epoch %d and the commit at %s, "+
+			"but its mark is of epoch %d and covers %s to %s", stamp.Epoch, stamp.CommitLSN, mark.Epoch, mark.From, mark.To)
+	}
+	return record, nil
+}

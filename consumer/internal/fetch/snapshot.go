@@ -1,0 +1,128 @@
+package fetch
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/unbottle/unbottle/consumer/internal/runs"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kway"
+)
+
+// Row is an undecoded row of a snapshot.
+type Row struct {
+	Origin      *Origin
+	Offset, Seq int64
+	Body        []byte
+}
+
+// EachRow visits the rows in one topic's runs of a snapshot, in the order in
+// which the producer read them. That is largely the source's own, so a target's
+// indexes fill from left to right, where one partition after another would split
+// every page.
+func (r *Reader) EachRow(ctx context.Context, mark *wire.Mark, topicRuns []wire.Run, visit func(Row) error) error {
+	cursors := r.cursors(mark, topicRuns)
+	merge := kway.New(slices.Repeat([]int64{-1}, len(cursors))) // with no row yet, each comes first
+	var held int64
+	for i, ok := merge.Next(); ok; i, ok = merge.Next() {
+		c := cursors[i]
+		if len(c.records) > 0 {
+			offset := c.records[0].Offset
+			origin, err := r.fetchOrigin(ctx, c.part.Partition, offset, c.row.Prefix)
+			if err != nil {
+				return err
+			}
+			if err := visit(Row{origin, offset, c.row.Stamp.Seq, c.row.Body}); err != nil {
+				return err
+			}
+			c.records = c.records[1:]
+		}
+		held -= c.size()
+		more, err := r.advance(ctx, c)
+		if err != nil {
+			return err
+		}
+		if !more {
+			cursors[i] = nil // which lets go of its rows
+			merge.End()
+			continue
+		}
+		held += c.size()
+		// Past the budget, as with large rows, the order gives way: this cursor goes on.
+		if held <= r.client.config.MemoryBytes {
+			merge.Advance(c.row.Stamp.Seq)
+		}
+	}
+	return nil
+}
+
+// cursor reads one partition's share of a snapshot.
+type cursor struct {
+	unread       runs.Queue
+	requestBytes int64
+	fetched      []Part
+
+	part     Part
+	unpacker unpacker
+	records  []kgo.Record // the rest of the part, from the current row on
+	row      wire.Record
+
+	fetchedSize, unpackedSize int64
+}
+
+func (c *cursor) size() int64 { return c.fetchedSize + c.unpackedSize }
+
+func (r *Reader) cursors(mark *wire.Mark, topicRuns []wire.Run) (cursors []*cursor) {
+	byPartition := map[int32][]wire.Run{}
+	for _, run := range topicRuns {
+		byPartition[run.Partition] = append(byPartition[run.Partition], run)
+	}
+	for _, partitionRuns := range byPartition {
+		c := &cursor{requestBytes: r.requestBytes()/int64(len(byPartition)) + 1}
+		c.unread.Add(mark, partitionRuns)
+		cursors = append(cursors, c)
+	}
+	return cursors
+}
+
+// advance parses the cursor's next row, if it has one.
+func (r *Reader) advance(ctx context.Context, c *cursor) (more bool, err error) {
+	for len(c.records) == 0 && len(c.fetched) == 0 {
+		if more, err := r.refill(ctx, c); !more || err != nil {
+			return false, err
+		}
+	}
+	if len(c.records) == 0 {
+		c.part, c.fetched = c.fetched[0], c.fetched[1:]
+		c.records, _, err = c.unpacker.unpack(c.part)
+		if err != nil {
+			return false, err
+		}
+		c.unpackedSize = 0
+		for i := range c.records {
+			c.unpackedSize += int64(len(c.records[i].Key) + len(c.records[i].Value))
+		}
+		r.client.Bytes.Add(c.unpackedSize)
+		r.client.SnapshotRows.Add(int64(len(c.records)))
+	}
+	c.row, err = c.part.parse(&c.records[0])
+	return err == nil, err
+}
+
+// refill fetches the cursor's next parts, unless it has read them all.
+func (r *Reader) refill(ctx context.Context, c *cursor) (more bool, err error) {
+	request := r.request(ctx, &c.unread, c.requestBytes)
+	if request == nil {
+		return false, nil
+	}
+	c.fetched = nil
+	c.fetchedSize = 0
+	return true, request.EachPart(&c.unread, func(part Part) (bool, error) {
+		c.fetched = append(c.fetched, part)
+		c.fetchedSize += int64(part.batch.Size())
+		c.unread.Advance(part.Partition, part.Last)
+		return true, nil
+	})
+}
