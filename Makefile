@@ -1,6 +1,8 @@
 LINT_VERSION := v2.15.0
 CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/unbottle
 LINT_DIR := $(CACHE)/golangci-lint-$(LINT_VERSION)
+APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
+APIDIFF := $(CACHE)/apidiff-$(APIDIFF_VERSION)/apidiff
 PG_VERSIONS := 14 18
 # Under root, Postgres runs as another user, who cannot enter root's home.
 PG_CACHE := $(if $(filter 0,$(shell id -u)),/var/cache/unbottle,$(CACHE))
@@ -9,7 +11,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-quick test-versions chaos bench lint up down deps
+.PHONY: help demo build dist test test-quick test-versions test-upgrade record-release chaos bench lint api-check api-baseline up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -41,6 +43,13 @@ test-versions: deps $(PG_VERSIONS:%=$(PG_CACHE)/postgres-%/bin/postgres) ## Run 
 		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./internal/postgres/pgsource ./internal/postgres/verify || exit; \
 	done
 
+RELEASE ?= 213c1a7
+test-upgrade: deps ## Upgrade a running RELEASE, built from the repository's history
+	go test ./test/compat -tags upgrade -count=1 -run '^TestUpgrade$$' -release=$(RELEASE)
+
+record-release: deps ## Keep what RELEASE stores in test/compat/testdata
+	go test ./test/compat -tags upgrade -count=1 -run '^TestRecord$$' -release=$(RELEASE)
+
 SEED ?= 0
 FAULTS ?= 300
 chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run every fault scenario, then FAULTS random faults from SEED (0 picks one)
@@ -50,10 +59,16 @@ chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run every fault scenario, th
 bench: deps ## Measure unbottle and its peers on real servers (ARGS=-h lists the options)
 	go run ./scripts/bench $(ARGS)
 
-lint: $(LINT_DIR)/golangci-lint ## Run go vet and golangci-lint
+lint: $(LINT_DIR)/golangci-lint api-check ## Run go vet, golangci-lint and api-check
 	go vet ./...
 	"$<" run ./...
 	cd examples && "$<" run ./...
+
+api-check: $(APIDIFF) ## Fail on an incompatible change to the released Go API
+	scripts/api/run "$<" check
+
+api-baseline: api-check ## Record the Go API as released
+	scripts/api/run "$(APIDIFF)" renew
 
 up: ## Start Kafka, ZooKeeper and two Postgres servers on loopback
 	@$(SERVERS) up
@@ -66,6 +81,9 @@ deps: ## Install what the tests lack: Postgres, Java, Maven and the servers' jar
 
 $(LINT_DIR)/golangci-lint:
 	GOBIN="$(LINT_DIR)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+$(APIDIFF):
+	GOBIN="$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 $(PG_CACHE)/postgres-%/bin/postgres:
 	$(if $(CONDA),,$(error other Postgres versions come from conda-forge: install micromamba, mamba or conda))

@@ -66,6 +66,9 @@ func (e *examination) checkNamespace(ctx context.Context, n *Namespace) error {
 	if head == nil || headErr != nil {
 		return headErr
 	}
+	if e.Source != "" {
+		e.problems(n.marks.CheckWritable(ctx, head))
+	}
 	if e.listed && state.Slot != "" && !slices.ContainsFunc(e.slots, func(s pgsource.Slot) bool { return s.Name == state.Slot }) {
 		e.add(Problem, "the marks name slot %s, which is gone from the source: run `unbottle produce --reseed`", state.Slot)
 	}

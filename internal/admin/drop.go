@@ -158,7 +158,11 @@ func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace,
 			if err != nil {
 				return nil, err
 			}
-			if decoder, err := rowcodec.NewDecoder(string(record.Value)); err == nil { // key schemas fail
+			decoder, err := rowcodec.NewDecoder(string(record.Value))
+			if errors.Is(err, wire.ErrNewerFormat) {
+				return nil, fmt.Errorf("topic %s: %w", schemas, err)
+			}
+			if err == nil { // key schemas fail
 				table := decoder.Table().TableName
 				rows = append(rows, wire.TableTopic(n.name, table), wire.EscapedTableTopic(n.name, table))
 			}

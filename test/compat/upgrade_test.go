@@ -1,0 +1,86 @@
+//go:build upgrade
+
+package compat
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/internal/testenv/command"
+)
+
+func TestUpgrade(t *testing.T) {
+	released, next := buildRelease(t), buildNext(t)
+	s := newSite(t, testenv.Namespace(t), testenv.Kafka(t))
+	s.registry = "zk://" + testenv.ZooKeeper(t)
+	s.source.Exec(t, shopSchema+`;
+		CREATE TYPE mood AS ENUM ('good', 'bad');
+		CREATE DOMAIN price AS numeric(10,2);
+		CREATE TABLE items (id int PRIMARY KEY, mood mood, moods mood[], price price, gone int);
+		INSERT INTO items VALUES (1, 'good', '{bad}', 9.99, 0);
+		ALTER TABLE items DROP gone, ADD stock int DEFAULT 7;
+		CREATE TABLE events (id int PRIMARY KEY) PARTITION BY RANGE (id);
+		CREATE TABLE events_1 PARTITION OF events FOR VALUES FROM (0) TO (10);
+		INSERT INTO events VALUES (1)`)
+	s.target.Exec(t, "CREATE TYPE mood AS ENUM ('good', 'bad')")
+	orders := 1
+	write := func() string {
+		orders++
+		s.source.Exec(t, fmt.Sprintf("BEGIN; INSERT INTO orders VALUES (%d, 'order-%[1]d'); UPDATE items SET stock = stock + 1; COMMIT", orders))
+		return fmt.Sprintf(`"order-%d"`, orders)
+	}
+	mirrored := func() bool {
+		const query = "SELECT * FROM orders ORDER BY id; TABLE items; TABLE events"
+		return s.source.Query(t, query) == s.target.Query(t, query)
+	}
+
+	producer := s.run(released, "produce SOURCE").Await("msg=streaming")
+	s.run(released, "apply TARGET --evolve --until "+s.source.LSN(t)).Exits(exitOK)
+	sink, tail := s.run(released, "apply TARGET --evolve"), s.run(released, "tail --json").Await("first")
+	tail.Await(write())
+	takeOver := func(build command.Main) {
+		successor := s.run(build, "produce SOURCE").Await("standing by")
+		producer.Stop().Exits(exitOK)
+		write()
+		producer = successor.Await("msg=streaming")
+		s.source.Exec(t, "CREATE INDEX ON orders (note)") // makes it compare the catalog with the state
+		tail.Await(write())
+		testenv.Eventually(t, command.Patience, "the released sink to catch up", mirrored)
+	}
+
+	// Released readers go on through an upgrade, a step back, and the upgrade again.
+	for _, build := range []command.Main{current, released, current, next} {
+		takeOver(build)
+	}
+	marks := s.marks()
+	require.Len(t, slices.DeleteFunc(slices.Clone(marks), func(m *wire.Mark) bool { return m.Kind != wire.KindSnapshot }), 1, "snapshots")
+	for _, mark := range marks {
+		require.Equal(t, 1, mark.Version)
+		require.Empty(t, mark.Stale)
+	}
+
+	// They stop at the first mark that needs more, with all that came before it.
+	currentTail := s.run(current, "tail --json").Await(write())
+	s.run(next, "snapshot --tables items").Exits(exitOK)
+	for _, reader := range []*command.Process{tail, sink, currentTail} {
+		reader.Exits(exitFailed, upgrade).Omits("data loss")
+	}
+	require.True(t, mirrored())
+	before := jsonLines(t, tail.Stdout())
+	require.Len(t, before, orders, "the snapshot and each later order")
+
+	// A reader of that version goes on from their positions.
+	write()
+	until := " --until " + s.source.LSN(t)
+	s.run(next, "apply TARGET"+until).Exits(exitOK)
+	require.True(t, mirrored())
+	after := jsonLines(t, s.run(next, "tail --json --from "+before[len(before)-1]["position"].(string)+until).Exits(exitOK).Stdout())
+	whole := jsonLines(t, s.run(next, "tail --json"+until).Exits(exitOK).Stdout())
+	require.Len(t, after, 2, "the new snapshot and the last order")
+	require.Equal(t, whole[len(before):], after)
+}
