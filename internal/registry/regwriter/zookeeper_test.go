@@ -172,3 +172,23 @@ func TestMutualTLS(t *testing.T) {
 		}
 	}
 }
+
+func TestAChrootUnderAPrivateParent(t *testing.T) {
+	t.Parallel()
+	server, parent := testenv.ZooKeeper(t), "/"+testenv.Namespace(t)
+	owner, _, err := zk.Connect([]string{server}, patience, zk.WithLogInfo(false))
+	require.NoError(t, err)
+	defer owner.Close()
+	require.NoError(t, owner.AddAuth("digest", []byte("operator:secret")))
+	_, err = owner.Create(parent, nil, 0, zk.AuthACL(zk.PermAll))
+	require.NoError(t, err)
+
+	cfg, ns := registry.Config{Address: "zk://" + server + parent + "/cdc"}, shop("shop", 1, "orders")
+	w := writer(t, cfg)
+	wantPermanent(t, w.Publish(t.Context(), ns, false), "ACLs refuse")
+	_, err = owner.Create(parent+"/cdc", nil, 0, zk.WorldACL(zk.PermAll))
+	require.NoError(t, err)
+	require.NoError(t, w.Publish(t.Context(), ns, false))
+	wantRegistered(t, reader(t, cfg), ns)
+	require.NoError(t, w.Remove(t.Context(), ns.Name))
+}

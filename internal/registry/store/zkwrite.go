@@ -60,6 +60,9 @@ func (z *zooKeeper) createRoot() error {
 		}
 		// Looking first needs no right to create in the parent.
 		exists, _, err := z.session.Exists(z.root()[:end])
+		if errors.Is(err, zk.ErrNoAuth) {
+			continue // It is there, and private. What lies below has rights of its own.
+		}
 		if err == nil && !exists {
 			_, err = z.session.Create(z.root()[:end], nil, 0, z.acl())
 		}
