@@ -1,11 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"log/slog"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -149,7 +149,7 @@ func (t *tlsFlags) config() (*tls.Config, error) {
 	}
 	cfg := &tls.Config{MinVersion: tls.VersionTLS12}
 	if t.authority != "" {
-		pem, err := os.ReadFile(t.authority)
+		pem, err := readTextFile(t.authority)
 		if err != nil {
 			return nil, usagef("--%s-ca: %w", t.prefix, err)
 		}
@@ -158,11 +158,20 @@ func (t *tlsFlags) config() (*tls.Config, error) {
 		}
 	}
 	if t.cert+t.key != "" {
-		pair, err := tls.LoadX509KeyPair(t.cert, t.key)
+		pair, err := t.keyPair()
 		if err != nil {
 			return nil, usagef("--%s-cert and --%[1]s-key must name a PEM certificate and its unencrypted key: %w", t.prefix, err)
 		}
 		cfg.Certificates = []tls.Certificate{pair}
 	}
 	return cfg, nil
+}
+
+func (t *tlsFlags) keyPair() (tls.Certificate, error) {
+	cert, certErr := readTextFile(t.cert)
+	key, keyErr := readTextFile(t.key)
+	if err := cmp.Or(certErr, keyErr); err != nil {
+		return tls.Certificate{}, err
+	}
+	return tls.X509KeyPair(cert, key)
 }

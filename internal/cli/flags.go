@@ -26,9 +26,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		value := os.Getenv(name)
 		if path := os.Getenv(name + "_FILE"); path != "" && value == "" {
 			name += "_FILE"
-			var content []byte
-			content, err = os.ReadFile(path)
-			value = strings.TrimRight(strings.TrimPrefix(string(content), "\ufeff"), "\r\n")
+			value, err = readValueFile(path)
 		}
 		if err == nil && value != "" {
 			err = flags.Set(flag.Name, value)
