@@ -48,9 +48,9 @@ func Run(ctx context.Context, cfg Config, handler func(ctx context.Context, tx p
 
 // unpin leaves settings to the connection string, the role and the database.
 func unpin(cfg *pgx.ConnConfig, url string, settings ...string) error {
-	given, err := pgx.ParseConfig(url)
+	given, err := pgdial.Parse("target", url)
 	if err != nil {
-		return errors.New("the target's connection string is not valid") // pgx's error may show the password
+		return err
 	}
 	for _, name := range settings {
 		delete(cfg.RuntimeParams, name)

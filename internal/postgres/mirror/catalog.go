@@ -160,9 +160,11 @@ func describe(ctx context.Context, conn *pgx.Conn, name unbottle.TableName) (*ta
 // inCatalog scans one value under the search path that the source prints with.
 func inCatalog[T any](ctx context.Context, conn *pgx.Conn, result *T, sql string, args ...any) error {
 	var batch pgx.Batch
+	// RESET would not bring back a path from the connection string that a proxy dropped.
+	batch.Queue("SELECT pg_catalog.set_config('unbottle.search_path', pg_catalog.current_setting('search_path'), true)")
 	batch.Queue("SET search_path = pg_catalog")
 	batch.Queue(sql, args...).QueryRow(func(row pgx.Row) error { return row.Scan(result) })
-	batch.Queue("RESET search_path")
+	batch.Queue("SELECT set_config('search_path', current_setting('unbottle.search_path'), false)")
 	return conn.SendBatch(ctx, &batch).Close()
 }
 

@@ -1,5 +1,5 @@
 // Package pgdial connects to Postgres so that values print and parse the same
-// way everywhere, whatever the database or role has set.
+// way everywhere, whatever the database or role has set and a proxy forwards.
 package pgdial
 
 import (
@@ -27,7 +27,6 @@ var pinned = Settings{
 	"TimeZone":                    "UTC",
 	"extra_float_digits":          "3",
 	"bytea_output":                "hex",
-	"lc_monetary":                 "C",
 	"array_nulls":                 "on",
 	"xmloption":                   "content",
 	"standard_conforming_strings": "on",
@@ -47,27 +46,33 @@ var pinned = Settings{
 
 	// A policy then raises an error instead of hiding rows.
 	"row_security": "off",
+	// Postgres 18 only warns when it leaves changes out of the stream.
+	"client_min_messages": "notice",
 }
+
+// lcMonetary is pinned to C as well, but only once its own value has been read.
+const lcMonetary = "lc_monetary"
 
 // Reading is for connections that print values: regclass and its kin come out
 // qualified, and no user's function can shadow a built-in one. Connections that
 // write keep the database's search path, which its constraints may rely on.
 var Reading = Settings{"search_path": "pg_catalog"}
 
+// The major versions of Postgres that are supported. Only a source cannot be newer.
 const (
-	connectTimeout = 10 * time.Second
-	oldestVersion  = 14
+	OldestVersion = 14
+	NewestVersion = 18
 )
 
-// Config parses a libpq URL or keyword string and pins the settings, with extra
-// ones on top. role says which database it is ("source" or "target").
+const connectTimeout = 10 * time.Second
+
+// Config is Parse with the settings pinned, and extra ones on top.
 func Config(role, url string, extra ...Settings) (*pgx.ConnConfig, error) {
-	cfg, err := pgx.ParseConfig(url)
+	cfg, err := Parse(role, url)
 	if err != nil {
-		// pgx quotes the string, and cannot find the password in a malformed one.
-		return nil, retry.Permanentf("the %s's connection string is not valid%s: write postgres://USER:PASSWORD@HOST:PORT/DATABASE "+
-			"with special characters percent-encoded, or libpq's keyword=value form", role, parseProblem(err))
+		return nil, err
 	}
+	delete(cfg.RuntimeParams, "replication") // only callers know which connections are for that
 	if cfg.ConnectTimeout == 0 {
 		cfg.ConnectTimeout = connectTimeout
 	}
@@ -83,18 +88,6 @@ func Config(role, url string, extra ...Settings) (*pgx.ConnConfig, error) {
 	return cfg, nil
 }
 
-// parseProblem names the faulty part without quoting any of the string.
-func parseProblem(err error) string {
-	text := err.Error()
-	text = text[strings.LastIndex(text, "`: ")+1:]
-	for _, part := range []string{"port", "sslmode", "TLS", "connect_timeout", "service", "target_session_attrs"} {
-		if strings.Contains(text, part) {
-			return " (check its " + part + ")"
-		}
-	}
-	return ""
-}
-
 // Connect opens a connection with the settings of Config.
 func Connect(ctx context.Context, role, url string, extra ...Settings) (*pgx.Conn, error) {
 	cfg, err := Config(role, url, extra...)
@@ -106,16 +99,20 @@ func Connect(ctx context.Context, role, url string, extra ...Settings) (*pgx.Con
 
 // ConnectConfig is Connect for a caller that has adjusted the result of Config.
 func ConnectConfig(ctx context.Context, role string, cfg *pgx.ConnConfig) (*pgx.Conn, error) {
-	conn, err := pgx.ConnectConfig(ctx, cfg)
+	startUp := cfg.Copy()
+	maps.DeleteFunc(startUp.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(name, lcMonetary) })
+	conn, err := pgx.ConnectConfig(ctx, startUp)
 	if err != nil {
 		return nil, fmt.Errorf("connect to the %s: %w; %s", role, oneLine{err}, connectRemedy(err))
 	}
-	if MajorVersion(conn.PgConn()) >= 17 {
-		// Older servers refuse this setting, so it cannot be sent at start-up.
-		if err := conn.PgConn().Exec(ctx, "SET transaction_timeout = 0").Close(); err != nil {
-			Close(conn)
-			return nil, fmt.Errorf("set up the connection to the %s: %w", role, err)
+	ctx, cancel := context.WithTimeout(ctx, max(Lease, cfg.ConnectTimeout))
+	defer cancel()
+	if err := setUp(ctx, conn.PgConn(), cfg.RuntimeParams); err != nil {
+		Close(conn)
+		if !retry.Transient(err) && Code(err) != "" {
+			err = fmt.Errorf("%w; check the settings in the connection string", err)
 		}
+		return nil, fmt.Errorf("set up the connection to the %s: %w", role, err)
 	}
 	return conn, nil
 }
@@ -141,7 +138,7 @@ func connectRemedy(err error) string {
 	case "42501":
 		return "grant the role what it lacks (CONNECT on the database; for the source also REPLICATION)"
 	case "42704":
-		return fmt.Sprintf("unbottle needs Postgres %d or later; also check the settings in the connection string", oldestVersion)
+		return fmt.Sprintf("unbottle needs Postgres %d or later; also check the settings in the connection string", OldestVersion)
 	case "53300":
 		return "raise max_connections or max_wal_senders, or end other connections"
 	case "08P01":

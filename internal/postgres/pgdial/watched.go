@@ -56,7 +56,7 @@ func ConnectWatched(ctx context.Context, role string, cfg *pgx.ConnConfig, log *
 		return nil, err
 	}
 	watching, end := context.WithCancel(context.WithoutCancel(ctx))
-	socket, pid := w.Conn.PgConn().Conn(), w.Conn.PgConn().PID()
+	socket, pid := w.Conn.PgConn().Conn(), SessionOf(w.Conn).PID
 	var watcher sync.WaitGroup
 	watcher.Go(func() { w.watch(watching, socket, pid) })
 	w.stop = func() {
@@ -108,10 +108,12 @@ func (w *Watched) moved(err error) error {
 func (w *Watched) watch(ctx context.Context, socket net.Conn, pid uint32) {
 	for last, silent := int64(0), 0; retry.Sleep(ctx, time.Second) == nil; {
 		if now := w.activity.Load(); now != last || w.waiting.Load() == 0 {
-			last, silent = now, 0
+			last = now
+			silent = 0
 			continue
 		}
-		if silent++; silent%silenceLimit != 0 {
+		silent++
+		if silent%silenceLimit != 0 {
 			continue
 		}
 		working, blockers, err := w.probe(ctx, pid)
