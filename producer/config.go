@@ -16,6 +16,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/producer/internal/topics"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -174,4 +175,15 @@ func (c Config) policy() (pgcatalog.Policy, error) {
 		FixKeyless:      c.Keyless == KeylessFull,
 		AllowKeyless:    c.Keyless == KeylessAllow,
 	}, err
+}
+
+func (c Config) registry() registry.Config {
+	return registry.Config{Address: c.Registry, ZooKeeper: c.ZooKeeper, Kafka: c.Kafka, Logger: c.Logger}
+}
+
+func (c Config) topics() topics.Config {
+	return topics.Config{
+		Namespace: c.Namespace, Single: c.Layout == LayoutSingle,
+		Partitions: int32(c.Partitions), Replicas: int16(c.Replicas), Retention: c.Retention, MaxRowBytes: c.MaxRowBytes,
+	}
 }

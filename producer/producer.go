@@ -3,47 +3,36 @@ package producer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/registry"
+	"github.com/unbottle/unbottle/producer/internal/startup"
+	"github.com/unbottle/unbottle/producer/internal/topics"
 )
 
 // ErrCannotResume means that the stream cannot go on from what was published
 // without skipping commits: the slot or the marks were lost, or the source has
 // another past. [Config.Reseed] is the remedy.
-var ErrCannotResume = errors.New("the stream cannot resume")
-
-func cannotResume(format string, args ...any) error {
-	return retry.Permanentf("%w: %w. Run `unbottle produce --reseed` to copy the database again; "+
-		"consumers then get a snapshot that replaces every table", ErrCannotResume, fmt.Errorf(format, args...))
-}
+var ErrCannotResume = startup.ErrCannotResume
 
 // Producer publishes one database under one namespace.
 type Producer struct {
 	cfg    Config
-	log    *slog.Logger
 	policy pgcatalog.Policy
-	framer *framer
+	framer *topics.Framer
 	meter  meter
-
-	// reseeding is set from a failure to resume until the new snapshot counts.
-	reseeding bool
-	// opened is set once an epoch has begun. From then on the namespace is not
-	// taken back from another source, so two producers cannot fight over it.
-	opened bool
+	// hasPublished is set once the marks have been this source's own.
+	hasPublished bool
 }
 
 // New checks the configuration. It does not connect.
 func New(cfg Config) (*Producer, error) {
 	cfg = cfg.withDefaults()
 	policy, policyErr := cfg.policy()
-	framer, framerErr := newFramer(cfg)
+	framer, framerErr := topics.NewFramer(cfg.SchemaRegistry, cfg.SchemaRegistryTLS, cfg.Layout == LayoutSingle)
 	registered, registryErr := regwriter.New(cfg.registry())
 	if registryErr == nil {
 		registered.Close()
@@ -51,11 +40,7 @@ func New(cfg Config) (*Producer, error) {
 	if err := errors.Join(cfg.validate(), policyErr, framerErr, registryErr); err != nil {
 		return nil, err
 	}
-	return &Producer{cfg: cfg, log: cfg.Logger, policy: policy, framer: framer}, nil
-}
-
-func (c Config) registry() registry.Config {
-	return registry.Config{Address: c.Registry, ZooKeeper: c.ZooKeeper, Kafka: c.Kafka, Logger: c.Logger}
+	return &Producer{cfg: cfg, policy: policy, framer: framer}, nil
 }
 
 // Run publishes until ctx ends, and then returns its error. It waits while
@@ -66,20 +51,19 @@ func (c Config) registry() registry.Config {
 // Do not call Run again before it has returned.
 func (p *Producer) Run(ctx context.Context) error {
 	defer p.meter.setPhase(PhaseStopped)
-	defer p.framer.close()
-	return retry.Loop(ctx, p.log, "producing", func(connected func()) error {
+	defer p.framer.Close()
+	return retry.Loop(ctx, p.cfg.Logger, "producing", func(connected func()) error {
 		p.meter.setPhase(PhaseStarting)
 		standby := func() {
 			connected()
 			p.meter.setPhase(PhaseStandby)
-			p.log.Info("another producer has this namespace; standing by")
+			p.cfg.Logger.Info("another producer has this namespace; standing by")
 		}
 		err := pgdial.WithLock(ctx, "source", p.cfg.Source, pgsource.ProducerLock(p.cfg.Namespace), standby, func(ctx context.Context) error {
-			err := p.runSession(ctx, connected)
-			if errors.Is(err, ErrCannotResume) && p.cfg.Reseed && !p.reseeding {
-				p.log.Warn("seeding the namespace again", "reason", err)
-				p.reseeding = true
-				err = p.runSession(ctx, connected)
+			err := p.runSession(ctx, connected, nil)
+			// That holds only under this lock: a standby may have reseeded by the next.
+			if errors.Is(err, ErrCannotResume) && p.cfg.Reseed {
+				err = p.runSession(ctx, connected, err)
 			}
 			return err
 		})
@@ -89,6 +73,20 @@ func (p *Producer) Run(ctx context.Context) error {
 		}
 		return err
 	})
+}
+
+// runSession runs one epoch. broken is why the last could not resume, if it could not.
+func (p *Producer) runSession(ctx context.Context, connected func(), broken error) error {
+	s := &session{cfg: p.cfg, policy: p.policy, meter: &p.meter, log: p.cfg.Logger}
+	defer s.close()
+	if err := s.connect(ctx, p.framer); err != nil {
+		return err
+	}
+	if err := s.openEpoch(ctx, p.framer, startup.Found{Broken: broken, HasPublished: p.hasPublished}); err != nil {
+		return err
+	}
+	connected()
+	return s.run(ctx, func() { p.hasPublished = true })
 }
 
 // Stats returns the current figures. It may be called at any time, and never

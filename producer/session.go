@@ -4,7 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
+	"log/slog"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -13,155 +14,176 @@ import (
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/producer/internal/announce"
+	"github.com/unbottle/unbottle/producer/internal/catalogwatch"
+	"github.com/unbottle/unbottle/producer/internal/encode"
+	"github.com/unbottle/unbottle/producer/internal/publish"
+	"github.com/unbottle/unbottle/producer/internal/requests"
+	"github.com/unbottle/unbottle/producer/internal/startup"
+	"github.com/unbottle/unbottle/producer/internal/tables"
+	"github.com/unbottle/unbottle/producer/internal/topics"
 )
 
-// queryPatience bounds short queries to the source, which may be half-open.
-const queryPatience = time.Minute
-
-// session is one epoch. Whatever goes wrong ends it, and the next one starts
-// from the marks alone.
+// session is one epoch: its connections and parts, wired together. Whatever goes
+// wrong ends it, and the next one starts from the marks alone.
 //
-// One goroutine reads the source and owns most of this. It hands records to the
-// publisher's goroutines; the others in run do housekeeping.
+// One goroutine reads the source, and alone uses source, catalog, tables and
+// schemas. The publisher has two of its own, and the others do housekeeping.
 type session struct {
-	*Producer
-	source  *pgsource.Source
-	server  pgcatalog.Server
-	control *kafkaio.Client // for everything but rows
-	marks   *marklog.Log
-	open    *wire.Mark
+	cfg    Config
+	policy pgcatalog.Policy
+	meter  *meter
+	log    *slog.Logger
 
-	registrar *registrar
-	topics    *topics
-	schemas   *kafkaio.SchemaLog
-	requests  *requests
-	out       *publisher
-	live      *liveTables
-	types     pgcatalog.Types
-	shapes    []*shape
-	seeded    seedTraces
+	// Set by connect.
+	source    *pgsource.Source
+	server    pgcatalog.Server
+	kafka     *kafkaio.Client // for everything but rows
+	marks     *marklog.Log
+	topics    *topics.Topics
+	schemas   *topics.Schemas
+	announcer *announce.Announcer
+
+	// Set by openEpoch.
+	plan      startup.Plan
+	open      *wire.Mark
+	requests  *requests.Inbox
+	tables    *tables.Tables
+	catalog   *catalogwatch.Watcher
+	publisher *publish.Publisher
+
+	// snapshotMarks hears of a snapshot's mark once that counts.
+	snapshotMarks chan *wire.Mark
+	// stream, once set, is told what Postgres may forget.
+	stream atomic.Pointer[pgsource.Stream]
 }
 
-func (p *Producer) runSession(ctx context.Context, connected func()) (err error) {
-	s := &session{Producer: p, types: pgcatalog.Types{}}
-	if s.source, err = pgsource.Connect(ctx, p.cfg.Source); err != nil {
+func (s *session) connect(ctx context.Context, framer *topics.Framer) (err error) {
+	if s.source, err = pgsource.Connect(ctx, s.cfg.Source); err != nil {
 		return err
 	}
-	defer s.source.Close()
-	if err := s.checkServer(ctx); err != nil {
+	if s.server, err = checkServer(ctx, s.source); err != nil {
 		return err
 	}
 	// The slot grows while Kafka is away, which is when its figures matter most.
 	if err := s.measureSlot(ctx, s.source); err != nil {
 		return err
 	}
-	if s.control, err = kafkaio.Dial(ctx, p.cfg.Brokers, p.cfg.Kafka); err != nil {
+	if s.kafka, err = kafkaio.Dial(ctx, s.cfg.Brokers, s.cfg.Kafka); err != nil {
 		return err
 	}
-	defer s.control.Close()
-	if s.registrar, err = newRegistrar(p.cfg); err != nil {
-		return err
-	}
-	defer s.registrar.close()
-	s.marks = marklog.New(s.control, wire.MarksTopic(p.cfg.Namespace))
-	s.schemas = s.control.SchemaLog(wire.SchemasTopic(p.cfg.Namespace))
-	s.topics = newTopics(p.cfg, s.control)
+	s.marks = marklog.New(s.kafka, wire.MarksTopic(s.cfg.Namespace))
+	s.topics = topics.New(s.cfg.topics(), s.kafka)
+	s.schemas = topics.NewSchemas(s.topics, framer)
+	s.announcer, err = announce.New(s.cfg.registry(), s.cfg.Namespace, s.cfg.Brokers)
+	return err
+}
 
-	writer, err := s.openEpoch(ctx)
+func checkServer(ctx context.Context, source *pgsource.Source) (pgcatalog.Server, error) {
+	ctx, cancel := context.WithTimeout(ctx, pgsource.QueryTimeout)
+	defer cancel()
+	server, err := pgcatalog.ReadServer(ctx, source.Conn)
 	if err != nil {
-		return err
+		return server, err
 	}
-	if s.out, err = newPublisher(ctx, p, writer, s.topics); err != nil {
-		return err
+	if server.Standby {
+		return server, errors.New("the source is a standby: point at the primary, or list both and add target_session_attrs=primary")
 	}
-	defer s.out.close()
-	connected()
+	return server, retry.Permanent(errors.Join(server.Problems()...))
+}
 
-	err = s.run(ctx)
-	s.undoSeed(ctx)
-	if small, ok := errors.AsType[*topicTooSmall](err); ok {
-		return s.raiseTopicLimit(ctx, small)
+func (s *session) close() {
+	if s.publisher != nil {
+		s.publisher.Close()
+	}
+	if s.announcer != nil {
+		s.announcer.Close()
+	}
+	if s.kafka != nil {
+		s.kafka.Close()
+	}
+	if s.source != nil {
+		s.source.Close()
+	}
+}
+
+// run publishes until something fails. onSound is called once the marks are this
+// source's own.
+func (s *session) run(ctx context.Context, onSound func()) error {
+	first := &firstSnapshot{session: s}
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return s.publisher.Run(running) })
+	group.Go(func() error { return s.announcer.Maintain(running) })
+	group.Go(func() error { return s.pollRequests(running) })
+	group.Go(func() error { return s.watchSlot(running) })
+	if s.cfg.Retention > 0 {
+		group.Go(func() error { return s.enforceRetention(running) })
+	}
+	group.Go(func() (err error) {
+		from := s.open
+		if s.plan.Action != startup.Resume {
+			if from, err = first.take(running); err != nil {
+				return err
+			}
+		}
+		onSound()
+		return newStreamer(s, from).run(running, group)
+	})
+	err := group.Wait()
+	first.undo(ctx)
+	return s.explain(ctx, err)
+}
+
+// explain says what ended the session, and cures it if it can.
+func (s *session) explain(ctx context.Context, err error) error {
+	if tooLarge, ok := errors.AsType[*encode.TopicLimitError](err); ok {
+		return s.topics.RaiseLimit(ctx, tooLarge)
 	}
 	if errors.Is(err, pgsource.ErrPublicationMissing) {
-		err = cannotResume("publication %q: %w", s.policy.Publication, err)
+		err = startup.CannotResume("publication %q: %w", s.policy.Publication, err)
 	}
-	if errors.Is(err, ErrCannotResume) {
-		// A newer producer may have moved both the slot and the marks.
-		if head, headErr := s.marks.Head(ctx); headErr != nil {
-			return headErr
-		} else if head.Mark != nil && head.Mark.Epoch > s.open.Epoch {
-			return fmt.Errorf("the source has moved on: %w", marklog.ErrFenced)
-		}
+	if !errors.Is(err, ErrCannotResume) {
+		return err
+	}
+	// A newer producer may have moved both the slot and the marks.
+	head, headErr := s.marks.Head(ctx)
+	switch {
+	case headErr != nil:
+		return headErr
+	case head.Mark != nil && head.Mark.Epoch > s.open.Epoch:
+		return fmt.Errorf("the source has moved on: %w", marklog.ErrFenced)
 	}
 	return err
 }
 
-func (s *session) run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return s.out.produce(ctx) })
-	group.Go(func() error { return s.out.mark(ctx) })
-	group.Go(func() error { return s.requests.follow(ctx) })
-	group.Go(func() error { return s.registrar.maintain(ctx) })
-	group.Go(func() error { return s.watchSlot(ctx) })
-	if s.cfg.Retention > 0 {
-		group.Go(func() error { return s.enforceRetention(ctx) })
+// onMarked hears of each mark once it counts. Only now may Postgres forget it.
+func (s *session) onMarked(mark *wire.Mark, transactions int64) {
+	if stream := s.stream.Load(); stream != nil {
+		stream.Confirm(mark.To)
 	}
-	group.Go(func() error {
-		from := s.open
-		if s.mustSeed() {
-			var err error
-			if from, err = s.seed(ctx); err != nil {
-				return err
-			}
-		}
-		return s.stream(ctx, group, from)
-	})
-	return group.Wait()
-}
-
-func (s *session) mustSeed() bool { return s.live.state.Slot == "" || s.reseeding }
-
-// watchSlot keeps the slot's figures fresh, also while the stream waits.
-func (s *session) watchSlot(ctx context.Context) error {
-	source, err := pgsource.Connect(ctx, s.cfg.Source)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	return every(ctx, 2*time.Second, func() error { return s.measureSlot(ctx, source) })
-}
-
-func (s *session) measureSlot(ctx context.Context, source *pgsource.Source) error {
-	ctx, cancel := context.WithTimeout(ctx, queryPatience)
-	defer cancel()
-	slots, err := source.Slots(ctx, s.cfg.Namespace)
-	if err != nil {
-		return err
-	}
-	s.meter.update(func(stats *Stats) {
-		stats.LagBytes, stats.RetainedBytes, stats.SpareBytes = 0, 0, nil
-		for _, slot := range slots {
-			stats.LagBytes = max(stats.LagBytes, slot.LagBytes)
-			if slot.RetainedBytes >= stats.RetainedBytes {
-				stats.RetainedBytes, stats.SpareBytes = slot.RetainedBytes, slot.SpareBytes
-			}
-		}
-	})
-	return nil
-}
-
-// every runs a task now and then at intervals, until it fails or ctx ends.
-func every(ctx context.Context, interval time.Duration, task func() error) error {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		if err := task(); err != nil {
-			return err
-		}
+	s.meter.marked(mark, transactions)
+	if mark.Kind == wire.KindSnapshot {
 		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return ctx.Err()
+		case s.snapshotMarks <- mark:
+		default: // only the first is waited for
+		}
+	}
+}
+
+// logEvents tells the operator what package tables has decided.
+func (s *session) logEvents() {
+	for _, event := range s.tables.TakeEvents() {
+		switch event.Kind {
+		case tables.WentLive:
+			s.log.Info("a new table is live", "table", event.Table)
+		case tables.WentStale:
+			s.log.Info("a table is stale until the next snapshot", "table", event.Table, "reason", event.Reason)
+		case tables.RewriteIgnored:
+			s.log.Warn("rows have changed without being logged; change them downstream too, or run `unbottle snapshot --tables`",
+				"table", event.Table, "reason", event.Reason)
+		case tables.Removed:
+			s.log.Info("a table is no longer published", "table", event.Table)
 		}
 	}
 }

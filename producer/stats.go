@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 )
 
 // Phase is what a producer is doing.
@@ -26,10 +28,10 @@ type Stats struct {
 	// LastCommit is when the source made the last of them.
 	Published  unbottle.LSN
 	LastCommit time.Time
-	// LagBytes is the source's log after the slot's position, and RetainedBytes all
-	// the log that the slot holds back. They are refreshed every few seconds.
+	// LagBytes is the source's WAL after the slot's position, and RetainedBytes all
+	// the WAL that the slot holds back. They are refreshed every few seconds.
 	LagBytes, RetainedBytes int64
-	// SpareBytes is how much more log the source can write before
+	// SpareBytes is how much more WAL the source can write before
 	// max_slot_wal_keep_size invalidates the slot, or nil if there is no limit.
 	SpareBytes *int64
 	// SpilledBytes is how much of the current transaction is on disk.
@@ -55,6 +57,47 @@ func (m *meter) update(change func(*Stats)) {
 }
 
 func (m *meter) setPhase(phase Phase) { m.update(func(s *Stats) { s.Phase = phase }) }
+
+func (m *meter) spilled(bytes int64) { m.update(func(s *Stats) { s.SpilledBytes = bytes }) }
+
+func (m *meter) copied(rows, estimate int64) {
+	m.update(func(s *Stats) { s.CopiedRows, s.EstimatedRows = rows, estimate })
+}
+
+func (m *meter) written(records, bytes int) {
+	m.update(func(s *Stats) {
+		s.Records += int64(records)
+		s.Bytes += int64(bytes)
+	})
+}
+
+func (m *meter) marked(mark *wire.Mark, transactions int64) {
+	m.update(func(s *Stats) {
+		s.Published = mark.To
+		s.Marks++
+		s.Transactions += transactions
+		if mark.Last != (wire.Commit{}) {
+			s.LastCommit = time.UnixMicro(mark.Last.Time)
+		}
+	})
+}
+
+// sawSlots reports the slot that holds back the most.
+func (m *meter) sawSlots(slots []pgsource.Slot) {
+	var worst pgsource.Slot
+	var lag int64
+	for _, slot := range slots {
+		lag = max(lag, slot.LagBytes)
+		if slot.RetainedBytes >= worst.RetainedBytes {
+			worst = slot
+		}
+	}
+	m.update(func(s *Stats) {
+		s.LagBytes = lag
+		s.RetainedBytes = worst.RetainedBytes
+		s.SpareBytes = worst.SpareBytes
+	})
+}
 
 func (m *meter) read() Stats {
 	m.mu.Lock()

@@ -1,5 +1,8 @@
 package producer
 
+// The stream loop: each message of the slot is routed, encoded and, at its commit,
+// handed to the publisher. It reaches the servers only through the session's parts.
+
 import (
 	"context"
 	"time"
@@ -9,125 +12,227 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/producer/internal/batch"
+	"github.com/unbottle/unbottle/producer/internal/catalogwatch"
+	"github.com/unbottle/unbottle/producer/internal/encode"
+	"github.com/unbottle/unbottle/producer/internal/startup"
 )
 
-// signOfLifeEvery is the longest time between two marks.
-const signOfLifeEvery = 10 * time.Second
+// heartbeatEvery is the longest time between two marks.
+const heartbeatEvery = 10 * time.Second
 
-// streamer turns the source's stream into pieces.
+// streamer turns the source's stream into parts for the publisher.
 type streamer struct {
-	*surveyor
+	session   *session
+	from      *wire.Mark
 	relations map[uint32]*relation
-	txn       transaction
-	inTxn     bool
+	snapshots laterSnapshots
 
-	// to is where the newest boundary ended, and marked is when; idled is the same
-	// for boundaries without a transaction.
-	to            unbottle.LSN
-	marked, idled time.Time
-	last          wire.Commit // the last transaction received
+	// The transaction that is being received.
+	inTransaction bool
+	commit        wire.Commit
+	backlog       bool
+	hadChanges    bool // even if they were discarded
+	records       *encode.Transaction
 
-	resync
+	last    wire.Commit  // the last transaction that had changes
+	to      unbottle.LSN // where the newest part ended
+	sentAt  time.Time    // and when
+	idledAt time.Time    // the same for parts without a transaction
 }
 
-// stream publishes what follows a mark, until something fails.
-func (s *session) stream(ctx context.Context, group *errgroup.Group, from *wire.Mark) error {
-	st := &streamer{
-		surveyor: &surveyor{session: s}, relations: map[uint32]*relation{}, txn: transaction{session: s},
-		to: from.To, last: from.Last, marked: time.Now(),
+// newStreamer goes on from a mark that has a state.
+func newStreamer(s *session, from *wire.Mark) *streamer {
+	return &streamer{
+		session: s, from: from, relations: map[uint32]*relation{},
+		records: encode.NewTransaction(s.cfg.SpillDir, s.meter.spilled),
+		last:    from.Last, to: from.To, sentAt: time.Now(),
 	}
-	st.txn.reset()
-	defer st.txn.reset()
-	defer st.abandonSnapshot()
+}
 
-	source, m, err := st.resume(ctx, group)
+// run publishes until something fails. Status replies to Postgres run in group.
+func (st *streamer) run(ctx context.Context, group *errgroup.Group) error {
+	s := st.session
+	defer st.records.Reset()
+	defer st.releaseSnapshot()
+	defer s.logEvents()
+
+	stream, slotAt, err := s.holdSlot(ctx, st.from.State, st.to)
 	if err != nil {
 		return err
 	}
-	if err := st.survey(ctx); err != nil {
+	group.Go(func() error { return stream.KeepAlive(ctx) })
+	m, err := st.skipPublished(stream, slotAt)
+	if err != nil {
 		return err
 	}
+	stream.Confirm(st.to)
+	s.stream.Store(stream)
+	s.tables.SetTimeline(stream.History.Timeline)
+	if err := s.dropAbandonedSlots(ctx, st.from.State.Slot); err != nil {
+		return err
+	}
+	if err := s.catalog.Refresh(ctx); err != nil {
+		return err
+	}
+
 	s.meter.setPhase(PhaseStreaming)
-	s.log.Info("streaming", "from", st.to, "tables", len(s.live.byName))
-	for err == nil {
-		if err = st.handle(ctx, m); err == nil {
-			m, err = source.Next()
+	s.log.Info("streaming", "from", st.to, "tables", len(s.tables.Live()))
+	for {
+		if err := st.handle(ctx, m); err != nil {
+			return err
+		}
+		s.logEvents()
+		if m, err = stream.Next(); err != nil {
+			return err
 		}
 	}
-	return err
 }
 
-func (s *streamer) handle(ctx context.Context, m *pgsource.Message) error {
+// skipPublished returns the first message that no mark covers.
+func (st *streamer) skipPublished(stream *pgsource.Stream, slotAt unbottle.LSN) (*pgsource.Message, error) {
+	replay := startup.NewReplay(slotAt, st.from)
+	for {
+		m, err := stream.Next()
+		if err != nil {
+			return nil, err
+		}
+		if m.Kind == pgsource.Describe {
+			st.described(m.Relation)
+		}
+		if repeats, err := replay.Repeats(m); !repeats {
+			return m, err
+		}
+	}
+}
+
+func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 	switch m.Kind {
 	case pgsource.Begin:
-		s.inTxn, s.txn.commit, s.txn.backlog = true, m.Commit, m.Backlog
-		return s.copyIfReached(ctx, m.Commit.LSN)
+		st.inTransaction = true
+		st.hadChanges = false
+		st.commit = wire.Commit(m.Commit)
+		st.backlog = m.Backlog
+		return st.copyIfReached(ctx, m.Commit.LSN)
 	case pgsource.Describe:
-		s.relations[m.Relation.OID] = &relation{Relation: m.Relation}
+		st.described(m.Relation)
 	case pgsource.Insert, pgsource.Update, pgsource.Delete:
-		s.txn.received = true
-		return s.change(ctx, m)
+		st.hadChanges = true
+		return st.change(ctx, m)
 	case pgsource.Truncate:
-		s.txn.received = true
-		return s.truncate(ctx, m.OIDs)
+		st.hadChanges = true
+		return st.truncate(ctx, m.OIDs)
 	case pgsource.Commit:
-		s.inTxn = false
-		return s.commit(ctx, m.End)
+		st.inTransaction = false
+		return st.committed(ctx, m.End)
 	case pgsource.Keepalive:
-		if !s.inTxn {
-			return s.idle(ctx, m.End)
+		if !st.inTransaction {
+			return st.idle(ctx, m.End)
 		}
 	}
 	return nil
 }
 
-func (s *streamer) commit(ctx context.Context, end unbottle.LSN) error {
-	defer s.txn.reset()
-	if s.txn.received {
-		s.last = s.txn.commit
+// change adds an insert, update or delete to the transaction.
+func (st *streamer) change(ctx context.Context, m *pgsource.Message) error {
+	r, err := st.prepareRelation(ctx, m.OID)
+	if err != nil || r.route == nil {
+		return err
+	}
+	before, after, err := r.route.Rows(m)
+	if err != nil {
+		return err
+	}
+	if m.Kind == pgsource.Insert {
+		st.session.tables.Inserted(r.route, after)
+	}
+	return st.records.Add(r.encoder, encode.Change{Before: before, After: after, KeyOnly: m.KeyOnly, Insert: m.Kind == pgsource.Insert})
+}
+
+// truncate adds one truncation for each table that lost all its rows.
+func (st *streamer) truncate(ctx context.Context, oids []uint32) error {
+	truncated := map[uint32]bool{}
+	for _, oid := range oids {
+		truncated[oid] = true
+	}
+	done := map[unbottle.TableName]bool{}
+	for _, oid := range oids {
+		r, err := st.prepareRelation(ctx, oid)
+		if err != nil {
+			return err
+		}
+		if r.route == nil || done[r.route.Table.Table] {
+			continue
+		}
+		done[r.route.Table.Table] = true
+		if st.session.tables.Truncated(r.route.Table.Table, truncated) {
+			if err := st.records.Truncate(r.encoder); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// committed stamps the transaction's records and sends them.
+func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
+	s := st.session
+	defer st.records.Reset()
+	if st.hadChanges {
+		st.last = st.commit
 	}
 	// Transactions with nothing to publish share the idle marks, or a sink inside
 	// the source would feed itself.
-	if s.txn.total == 0 && !s.live.staleChanged {
-		return s.idle(ctx, end)
+	if st.records.Empty() && !s.tables.StaleChanged() {
+		return st.idle(ctx, end)
 	}
-	if s.pending == nil {
-		if err := s.glanceAfter(ctx, s.txn.commit.XID); err != nil {
+	if !st.snapshots.pending() {
+		if err := s.catalog.PollDDL(ctx, st.commit.XID); err != nil {
 			return err
 		}
 	}
-	if err := s.txn.publish(ctx, s.boundary(end)); err != nil {
+	part, err := st.records.Stamp(s.open.Epoch, st.commit, func(full *batch.Part) error { return s.publisher.Send(ctx, full) })
+	if err != nil {
 		return err
 	}
-	if s.pending == nil && s.marked.Sub(s.surveyed) >= surveyEvery {
-		if err := s.survey(ctx); err != nil {
+	part.Backlog = st.backlog
+	if err := st.send(ctx, part, end); err != nil {
+		return err
+	}
+	if !st.snapshots.pending() && st.sentAt.Sub(s.catalog.RefreshedAt()) >= catalogwatch.RefreshEvery {
+		if err := s.catalog.Refresh(ctx); err != nil {
 			return err
 		}
 	}
-	return s.snapshotIfDue(ctx)
+	return st.snapshotIfDue(ctx)
 }
 
 // idle handles the news that there is nothing more to publish before reached.
-func (s *streamer) idle(ctx context.Context, reached unbottle.LSN) error {
-	if err := s.copyIfReached(ctx, reached); err != nil || s.pending != nil {
+func (st *streamer) idle(ctx context.Context, reached unbottle.LSN) error {
+	s := st.session
+	if err := st.copyIfReached(ctx, reached); err != nil || st.snapshots.pending() {
 		return err
 	}
+	hasNews := reached > st.to || s.tables.Joining() || time.Since(st.sentAt) >= heartbeatEvery
+	markDue := hasNews && time.Since(st.idledAt) >= catalogwatch.RefreshEvery
 	// Progress is claimed only after a look at the catalog, so that whoever waits
-	// for an LSN also waits for the copies that migrations before it call for.
-	claim := time.Since(s.idled) >= surveyEvery && (reached > s.to || len(s.joining) > 0 || time.Since(s.marked) >= signOfLifeEvery)
-	if claim {
-		if err := s.survey(ctx); err != nil {
+	// for an LSN also waits for the snapshots that migrations before it call for.
+	if markDue {
+		if err := s.catalog.Refresh(ctx); err != nil {
 			return err
 		}
 	}
-	if err := s.snapshotIfDue(ctx); err != nil || s.pending != nil || !claim {
+	if err := st.snapshotIfDue(ctx); err != nil || st.snapshots.pending() || !markDue {
 		return err
 	}
-	s.idled = time.Now()
-	return s.out.send(ctx, &piece{boundary: s.boundary(max(reached, s.to))})
+	st.idledAt = time.Now()
+	return st.send(ctx, &batch.Part{}, max(reached, st.to))
 }
 
-func (s *streamer) boundary(to unbottle.LSN) boundary {
-	s.to, s.marked = to, time.Now()
-	return s.live.boundary(to, s.last)
+// send queues a part after which every commit before to has been handled.
+func (st *streamer) send(ctx context.Context, part *batch.Part, to unbottle.LSN) error {
+	st.to = to
+	st.sentAt = time.Now()
+	st.session.tables.End(part, to, st.last)
+	return st.session.publisher.Send(ctx, part)
 }

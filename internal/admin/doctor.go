@@ -134,7 +134,7 @@ func (e *examination) checkSource(ctx context.Context) (string, error) {
 		e.add(Problem, "the source is a standby: point at the primary, or list both and add target_session_attrs=primary")
 	}
 	if e.entry.Name != "" {
-		e.problems(checkSameSource(e.Namespace, wire.Source{SystemID: e.entry.Source.SystemID, Database: e.entry.Source.Database}, server.Source))
+		e.problems(checkSameSource(e.Namespace, wire.Source{SystemID: e.entry.Source.SystemID, Database: e.entry.Source.Database}, wire.Source(server.Source)))
 	}
 	seeded, err := e.checkSlots(ctx, source, server)
 	if err != nil {
@@ -158,7 +158,7 @@ func (e *examination) checkSource(ctx context.Context) (string, error) {
 	}
 	types := pgcatalog.Types{}
 	for _, t := range policy.Candidates(catalog) {
-		table, err := types.Shape(ctx, source.Conn, t.Name, t.Columns, t.Key, t.FullIdentity())
+		table, err := types.Describe(ctx, source.Conn, t.Name, t.Columns, t.Key, t.FullIdentity())
 		if err != nil {
 			return "", err
 		}

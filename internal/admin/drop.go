@@ -111,9 +111,9 @@ func (n *Namespace) sourceRemovals(ctx context.Context, source *pgsource.Source,
 	switch {
 	case err != nil:
 	case state != nil:
-		err = checkSameSource(n.name, state.Source, server.Source)
+		err = checkSameSource(n.name, state.Source, wire.Source(server.Source))
 	case entry.Name != "":
-		err = checkSameSource(n.name, wire.Source{SystemID: entry.Source.SystemID, Database: entry.Source.Database}, server.Source)
+		err = checkSameSource(n.name, wire.Source{SystemID: entry.Source.SystemID, Database: entry.Source.Database}, wire.Source(server.Source))
 	}
 	if err != nil {
 		return nil, err

@@ -139,7 +139,7 @@ func (n *Namespace) slot(ctx context.Context, url string, state *wire.State) (*S
 	defer source.Close()
 	server, err := pgcatalog.ReadServer(ctx, source.Conn)
 	if err == nil {
-		err = checkSameSource(n.name, state.Source, server.Source)
+		err = checkSameSource(n.name, state.Source, wire.Source(server.Source))
 	}
 	if err != nil {
 		return nil, err

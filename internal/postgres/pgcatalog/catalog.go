@@ -1,6 +1,5 @@
 // Package pgcatalog reads what the source's catalog says about its tables and
-// a publication, keeps unbottle's own publication, and notices migrations that
-// change rows without logging them.
+// a publication, and plans the statements that keep unbottle's own publication.
 //
 // It reads plain catalog tables and not views such as pg_publication_tables,
 // whose functions take locks and see past a transaction's snapshot.
@@ -22,35 +21,62 @@ type Catalog struct {
 	Publication *Publication
 
 	major     int
-	relations map[uint32]*relation
+	relations map[uint32]*Relation
 }
 
-// relation is a table, a partitioned table or a partition.
-type relation struct {
-	oid, schemaOID, parentOID uint32
-	name                      unbottle.TableName
-	partitioned, logged       bool
-	file, toast, indexFile    uint32 // indexFile is the lowest of its indexes' files
-	keyMadeBy                 string // the transaction that made the key's index
-	readable                  bool   // as a whole, with its system columns
-	attachedBy                string // the transaction that made it a partition
-	identity                  string // relreplident
-	key, partitionKey         []int16
-	rows                      float64 // negative until it is first vacuumed or analyzed
-	owned, rowSecurity        bool
-	createdBy                 string // transaction and command
-	attributes                []attribute
-	children                  []*relation
+// Relation is a table, a partitioned table or a partition.
+type Relation struct {
+	OID, SchemaOID uint32
+	ParentOID      uint32 // zero unless it is a partition
+	Name           unbottle.TableName
+	Partitioned    bool
+	Logged         bool
+	File           uint32 // relfilenode
+	Toast          uint32 // the TOAST table's OID
+	IndexFile      uint32 // the lowest of its indexes' files
+	Identity       string // relreplident
+	Key            []int16
+	PartitionKey   []int16
+	Rows           float64 // negative until it is first vacuumed or analyzed
+	Attributes     []Attribute
+
+	// Postgres keeps no history, but each catalog row names who wrote it.
+	CreatedBy  string // transaction and command
+	AttachedBy string // the transaction that made it a partition
+	KeyMadeBy  string // the transaction that made the key's index
+
+	// These are about the connected role.
+	Owned, RowSecurity bool
+	Readable           bool // as a whole, with its system columns
+
+	children []*Relation
 }
 
-type attribute struct {
-	number               int16
-	name                 string
-	typ                  TypeRef
-	generated            string // attgenerated
-	hasMissing, dropped  bool
-	readable             bool
-	transaction, command string // that last wrote its row; the command includes the transaction
+// Attribute is a column, which may be dropped or unpublished.
+type Attribute struct {
+	Number     int16
+	Name       string
+	Type       TypeRef
+	Generated  string // attgenerated
+	HasMissing bool   // old rows take a default that is stored in the catalog
+	Dropped    bool
+	Readable   bool
+	// Transaction and Command last wrote its row. Command includes Transaction.
+	Transaction, Command string
+}
+
+// New makes a catalog of a major version of Postgres from values.
+func New(major int, relations []*Relation, publication *Publication) *Catalog {
+	c := &Catalog{Publication: publication, major: major, relations: map[uint32]*Relation{}}
+	for _, r := range relations {
+		c.relations[r.OID] = r
+	}
+	for _, child := range relations {
+		if parent := c.relations[child.ParentOID]; parent != nil {
+			parent.children = append(parent.children, child)
+		}
+	}
+	return c
 }
 
 const userTables = `c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oid >= 16384`
@@ -81,11 +107,13 @@ WHERE ` + userTables + ` AND a.attnum >= -1 ORDER BY a.attrelid, a.attnum`
 // Read reads the catalog in a transaction of its own, or in the one that conn
 // is in, which must then be REPEATABLE READ. conn needs pgdial.Reading.
 func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, error) {
-	c := &Catalog{major: pgdial.MajorVersion(conn.PgConn()), relations: map[uint32]*relation{}}
+	var c *Catalog
 	read := func(pgx.Tx) error {
-		if err := c.readRelations(ctx, conn); err != nil {
+		relations, err := readRelations(ctx, conn)
+		if err != nil {
 			return err
 		}
+		c = New(pgdial.MajorVersion(conn.PgConn()), relations, nil)
 		if err := c.readAttributes(ctx, conn); err != nil {
 			return err
 		}
@@ -103,37 +131,32 @@ func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, er
 	return c, nil
 }
 
-func (c *Catalog) readRelations(ctx context.Context, conn *pgx.Conn) error {
-	var r relation
+func readRelations(ctx context.Context, conn *pgx.Conn) (relations []*Relation, err error) {
+	var r Relation
 	rows, _ := conn.Query(ctx, relationsQuery) // the error comes from the rows
-	_, err := pgx.ForEachRow(rows, []any{
-		&r.oid, &r.schemaOID, &r.parentOID, &r.name.Schema, &r.name.Name, &r.partitioned, &r.logged,
-		&r.file, &r.toast, &r.attachedBy, &r.identity, &r.indexFile, &r.key, &r.keyMadeBy, &r.partitionKey,
-		&r.rows, &r.owned, &r.rowSecurity, &r.readable,
+	_, err = pgx.ForEachRow(rows, []any{
+		&r.OID, &r.SchemaOID, &r.ParentOID, &r.Name.Schema, &r.Name.Name, &r.Partitioned, &r.Logged,
+		&r.File, &r.Toast, &r.AttachedBy, &r.Identity, &r.IndexFile, &r.Key, &r.KeyMadeBy, &r.PartitionKey,
+		&r.Rows, &r.Owned, &r.RowSecurity, &r.Readable,
 	}, func() error {
-		c.relations[r.oid] = new(r)
+		relations = append(relations, new(r))
 		return nil
 	})
-	for _, child := range c.relations {
-		if parent := c.relations[child.parentOID]; parent != nil {
-			parent.children = append(parent.children, child)
-		}
-	}
-	return err
+	return relations, err
 }
 
 func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 	var oid uint32
-	var a attribute
+	var a Attribute
 	rows, _ := conn.Query(ctx, attributesQuery)
 	_, err := pgx.ForEachRow(rows, []any{
-		&oid, &a.number, &a.name, &a.typ.OID, &a.typ.Modifier, &a.generated, &a.hasMissing, &a.dropped,
-		&a.readable, &a.transaction, &a.command,
+		&oid, &a.Number, &a.Name, &a.Type.OID, &a.Type.Modifier, &a.Generated, &a.HasMissing, &a.Dropped,
+		&a.Readable, &a.Transaction, &a.Command,
 	}, func() error {
-		if r := c.relations[oid]; r != nil && a.number < 0 {
-			r.createdBy = a.command
+		if r := c.relations[oid]; r != nil && a.Number < 0 {
+			r.CreatedBy = a.Command
 		} else if r != nil {
-			r.attributes = append(r.attributes, a)
+			r.Attributes = append(r.Attributes, a)
 		}
 		return nil
 	})
@@ -144,12 +167,27 @@ func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 func (c *Catalog) Has(oid uint32) bool { return c.relations[oid] != nil }
 
 // columnNames names columns by number. An expression has number zero and no name.
-func (r *relation) columnNames(numbers []int16) []string {
+func (r *Relation) columnNames(numbers []int16) []string {
 	names := make([]string, len(numbers))
 	for i, number := range numbers {
-		if 0 < number && int(number) <= len(r.attributes) {
-			names[i] = r.attributes[number-1].name
+		if 0 < number && int(number) <= len(r.Attributes) {
+			names[i] = r.Attributes[number-1].Name
 		}
 	}
 	return names
+}
+
+// EmptyRelations returns those of the relations that have no page now. One that
+// a migration has locked does not count.
+func EmptyRelations(ctx context.Context, conn *pgx.Conn, oids []uint32) (map[uint32]bool, error) {
+	found := map[uint32]bool{}
+	for _, oid := range oids {
+		var empty bool
+		err := conn.QueryRow(ctx, "SELECT coalesce(pg_relation_size($1::oid), 1) = 0", oid).Scan(&empty)
+		if err != nil && pgdial.Code(err) != "55P03" {
+			return nil, fmt.Errorf("measure a new partition: %w", err)
+		}
+		found[oid] = empty
+	}
+	return found, nil
 }

@@ -34,11 +34,13 @@ type publishedTable struct {
 	filter  string
 }
 
-// membership is how a publication sends a leaf.
-type membership struct {
-	sender  *relation // whose name and replica identity the changes carry
-	entries string    // the catalog rows that make it a member
-	columns []string  // nil for all
+// Membership is how a publication sends a leaf.
+type Membership struct {
+	Sender  *Relation // whose name and replica identity the changes carry
+	Entries string    // the catalog rows that make it a member
+	Listed  bool      // by its own name
+
+	columns []string // nil for all
 	filter  string
 }
 
@@ -81,23 +83,24 @@ func (c *Catalog) readPublication(ctx context.Context, conn *pgx.Conn, name stri
 
 // membershipOf follows pgoutput's rules for the last relation of a path that
 // runs from a table's root down to it.
-func (p *Publication) membershipOf(path []*relation) (m membership, published bool) {
-	m.sender, m.entries = path[len(path)-1], p.alteredBy
+func (p *Publication) membershipOf(path []*Relation) (m Membership, published bool) {
+	m.Sender, m.Entries = path[len(path)-1], p.alteredBy
 	for _, r := range path {
-		table, schema := p.tables[r.oid].entry, p.schemas[r.schemaOID]
-		m.entries += fmt.Sprintf(" %d %d %s", table, schema, r.attachedBy)
+		table, schema := p.tables[r.OID].entry, p.schemas[r.SchemaOID]
+		m.Entries += fmt.Sprintf(" %d %d %s", table, schema, r.AttachedBy)
 		if !published && (p.AllTables || table != 0 || schema != 0) {
 			published = true
 			if p.ViaRoot {
-				m.sender = r
+				m.Sender = r
 			}
 		}
 	}
-	entry := p.tables[m.sender.oid]
+	m.Listed = p.tables[path[len(path)-1].OID].entry != 0
+	entry := p.tables[m.Sender.OID]
 	if entry.columns != nil {
-		m.columns = m.sender.columnNames(entry.columns)
+		m.columns = m.Sender.columnNames(entry.columns)
 	}
-	if p.schemas[m.sender.schemaOID] == 0 {
+	if p.schemas[m.Sender.SchemaOID] == 0 {
 		m.filter = entry.filter
 	}
 	return m, published
@@ -146,8 +149,8 @@ func (c *Catalog) alterPublication(s Selection, tables []*Table) (statements []s
 		}
 	}
 	for oid := range p.tables {
-		if r := c.relations[oid]; r != nil && r.parentOID == 0 && !s.Matches(r.name) {
-			statements = append(statements, alter+" DROP TABLE ONLY "+quote(r.name))
+		if r := c.relations[oid]; r != nil && r.ParentOID == 0 && !s.Matches(r.Name) {
+			statements = append(statements, alter+" DROP TABLE ONLY "+quote(r.Name))
 		}
 	}
 	slices.Sort(statements)

@@ -7,13 +7,19 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
+// Identity tells a database from every other.
+type Identity struct {
+	SystemID string
+	Database string
+	OID      uint32
+}
+
 // Server is what the source allows the connected role to do.
 type Server struct {
-	Source    wire.Source
+	Source    Identity
 	Role      string
 	Superuser bool
 	// CanCreate is the CREATE privilege on the database, which a publication needs.

@@ -2,7 +2,6 @@ package pgcatalog
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,8 +20,10 @@ type Table struct {
 	// is empty.
 	Key []string
 
-	root       *relation
-	leaves     []*leaf
+	Root *Relation
+	// Leaves are the published relations that hold its rows, by OID.
+	Leaves []*Leaf
+
 	major      int
 	columnList bool // a publication's column list applies
 	mixedLists bool // and it differs between partitions
@@ -32,15 +33,15 @@ type Table struct {
 type Column struct {
 	Name string
 	Type TypeRef
-
-	number int16
+	// Number is zero in a column of the stream, which does not send it.
+	Number int16
 }
 
-// leaf is a published relation that holds rows.
-type leaf struct {
-	*relation
-	path []*relation // from the table's root down to the leaf
-	membership
+// Leaf is a published relation that holds rows.
+type Leaf struct {
+	*Relation
+	Path []*Relation // from the table's root down to the leaf
+	Membership
 }
 
 // Selected returns the chosen tables, by name, as they would be if published whole.
@@ -59,8 +60,8 @@ func (c *Catalog) Published(s Selection) []*Table {
 // Unlogged names the chosen tables and partitions that Postgres cannot publish.
 func (c *Catalog) Unlogged(s Selection) (names []string) {
 	for _, r := range c.relations {
-		if !r.logged && s.Matches(r.name) {
-			names = append(names, r.name.String())
+		if !r.Logged && s.Matches(r.Name) {
+			names = append(names, r.Name.String())
 		}
 	}
 	slices.Sort(names)
@@ -69,16 +70,16 @@ func (c *Catalog) Unlogged(s Selection) (names []string) {
 
 func (c *Catalog) tables(s Selection, p *Publication) (tables []*Table) {
 	for _, root := range c.relations {
-		if root.parentOID != 0 || !s.Matches(root.name) {
+		if root.ParentOID != 0 || !s.Matches(root.Name) {
 			continue
 		}
-		t := &Table{Name: root.name, OID: root.oid, root: root, major: c.major}
-		t.collectLeaves([]*relation{root}, p)
-		whole, published := p.membershipOf([]*relation{root})
-		if len(t.leaves) > 0 {
-			slices.SortFunc(t.leaves, func(a, b *leaf) int { return cmp.Compare(a.oid, b.oid) })
-			whole = t.leaves[0].membership
-		} else if !published || !root.logged {
+		t := &Table{Name: root.Name, OID: root.OID, Root: root, major: c.major}
+		t.collectLeaves([]*Relation{root}, p)
+		whole, published := p.membershipOf([]*Relation{root})
+		if len(t.Leaves) > 0 {
+			slices.SortFunc(t.Leaves, func(a, b *Leaf) int { return cmp.Compare(a.OID, b.OID) })
+			whole = t.Leaves[0].Membership
+		} else if !published || !root.Logged {
 			continue
 		}
 		t.chooseColumns(whole.columns, p.generated)
@@ -91,10 +92,10 @@ func (c *Catalog) tables(s Selection, p *Publication) (tables []*Table) {
 	return tables
 }
 
-func (t *Table) collectLeaves(path []*relation, p *Publication) {
+func (t *Table) collectLeaves(path []*Relation, p *Publication) {
 	r := path[len(path)-1]
-	if m, published := p.membershipOf(path); published && r.logged && !r.partitioned {
-		t.leaves = append(t.leaves, &leaf{r, path, m})
+	if m, published := p.membershipOf(path); published && r.Logged && !r.Partitioned {
+		t.Leaves = append(t.Leaves, &Leaf{r, path, m})
 	}
 	for _, child := range r.children {
 		t.collectLeaves(append(slices.Clip(path), child), p)
@@ -103,14 +104,14 @@ func (t *Table) collectLeaves(path []*relation, p *Publication) {
 
 func (t *Table) chooseColumns(list []string, generated bool) {
 	t.columnList = list != nil
-	t.mixedLists = slices.ContainsFunc(t.leaves, func(l *leaf) bool { return !sameNames(l.columns, list) })
-	for _, a := range t.root.attributes {
-		published := a.generated == "" || a.generated == "s" && generated
+	t.mixedLists = slices.ContainsFunc(t.Leaves, func(l *Leaf) bool { return !sameNames(l.columns, list) })
+	for _, a := range t.Root.Attributes {
+		published := a.Generated == "" || a.Generated == "s" && generated
 		if t.columnList {
-			published = slices.Contains(list, a.name)
+			published = slices.Contains(list, a.Name)
 		}
-		if published && !a.dropped {
-			t.Columns = append(t.Columns, Column{a.name, a.typ, a.number})
+		if published && !a.Dropped {
+			t.Columns = append(t.Columns, Column{a.Name, a.Type, a.Number})
 		}
 	}
 }
@@ -118,15 +119,15 @@ func (t *Table) chooseColumns(list []string, generated bool) {
 // chooseKey takes the leaves' key if it is one for the whole table: the same
 // in all, published, and deciding which partition a row is in.
 func (t *Table) chooseKey() {
-	key := t.root.columnNames(t.root.key)
-	for i, l := range t.leaves {
-		own := l.columnNames(l.key)
+	key := t.Root.columnNames(t.Root.Key)
+	for i, l := range t.Leaves {
+		own := l.columnNames(l.Key)
 		if i > 0 && !sameNames(own, key) {
 			return
 		}
 		key = own
-		for _, ancestor := range l.path {
-			if !containsAll(key, ancestor.columnNames(ancestor.partitionKey)) {
+		for _, ancestor := range l.Path {
+			if !containsAll(key, ancestor.columnNames(ancestor.PartitionKey)) {
 				return
 			}
 		}
@@ -153,46 +154,46 @@ func (t *Table) ColumnNames() []string {
 
 // FullIdentity reports whether every update and delete carries the whole old row.
 func (t *Table) FullIdentity() bool {
-	if len(t.leaves) == 0 {
-		return t.root.identity == "f"
+	if len(t.Leaves) == 0 {
+		return t.Root.Identity == "f"
 	}
-	return !slices.ContainsFunc(t.leaves, func(l *leaf) bool { return l.identity != "f" })
+	return !slices.ContainsFunc(t.Leaves, func(l *Leaf) bool { return l.Identity != "f" })
 }
 
 // Relations lists the OIDs under which the table's changes can arrive.
 func (t *Table) Relations() []uint32 {
 	oids := []uint32{t.OID}
-	for _, l := range t.leaves {
-		for _, r := range l.path[1:] {
-			oids = append(oids, r.oid)
+	for _, l := range t.Leaves {
+		for _, r := range l.Path[1:] {
+			oids = append(oids, r.OID)
 		}
 	}
 	return oids
 }
 
-// Leaves lists the OIDs of the relations that hold its published rows.
-func (t *Table) Leaves() []uint32 {
-	oids := make([]uint32, len(t.leaves))
-	for i, l := range t.leaves {
-		oids[i] = l.oid
+// LeafOIDs lists the OIDs of the relations that hold its published rows.
+func (t *Table) LeafOIDs() []uint32 {
+	oids := make([]uint32, len(t.Leaves))
+	for i, l := range t.Leaves {
+		oids[i] = l.OID
 	}
 	return oids
 }
 
 // EstimatedRows is the planner's guess, which is zero before the first ANALYZE.
 func (t *Table) EstimatedRows() (rows int64) {
-	for _, l := range t.leaves {
-		rows += int64(max(l.rows, 0))
+	for _, l := range t.Leaves {
+		rows += int64(max(l.Rows, 0))
 	}
 	return rows
 }
 
 // Splittable reports whether the role may read ctid, and so copy page ranges.
-func (t *Table) Splittable() bool { return t.root.readable }
+func (t *Table) Splittable() bool { return t.Root.Readable }
 
 // From returns the table's name for a FROM clause, without its heirs.
 func (t *Table) From() string {
-	if t.root.partitioned {
+	if t.Root.Partitioned {
 		return quote(t.Name)
 	}
 	return "ONLY " + quote(t.Name)
@@ -200,13 +201,13 @@ func (t *Table) From() string {
 
 // Where returns the condition that the published rows meet.
 func (t *Table) Where() string {
-	if !t.root.partitioned {
-		return "(" + cmp.Or(t.leaves[0].filter, "true") + ")"
+	if !t.Root.Partitioned {
+		return "(" + cmp.Or(t.Leaves[0].filter, "true") + ")"
 	}
 	// Foreign and unlogged partitions are not published.
 	byFilter := map[string][]string{}
-	for _, l := range t.leaves {
-		byFilter[l.filter] = append(byFilter[l.filter], fmt.Sprint(l.oid))
+	for _, l := range t.Leaves {
+		byFilter[l.filter] = append(byFilter[l.filter], fmt.Sprint(l.OID))
 	}
 	conditions := []string{"false"}
 	for filter, oids := range byFilter {
@@ -228,4 +229,13 @@ func (t *Table) Select() string {
 
 func quote(name unbottle.TableName) string { return pgdial.Quote(name.Schema, name.Name) }
 
-func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
+// StoredLike reports whether two looks at a table show the same files, columns,
+// key and membership.
+func (t *Table) StoredLike(other *Table) bool {
+	sameLeaf := func(a, b *Leaf) bool {
+		return a.OID == b.OID && a.File == b.File && a.Toast == b.Toast && a.Entries == b.Entries
+	}
+	sameWriter := func(a, b Attribute) bool { return a.Transaction == b.Transaction }
+	return t.OID == other.OID && slices.Equal(t.Key, other.Key) && slices.Equal(t.Columns, other.Columns) &&
+		slices.EqualFunc(t.Leaves, other.Leaves, sameLeaf) && slices.EqualFunc(t.Root.Attributes, other.Root.Attributes, sameWriter)
+}

@@ -60,21 +60,21 @@ func (v Version) Sees(xid uint32) bool {
 		!slices.ContainsFunc(v.running, func(running int64) bool { return uint32(running) == xid })
 }
 
-const tripwire = "unbottle_tripwire"
+const ddlPoll = "unbottle_ddl_poll"
 
-// SetTripwire prepares conn for ReadTripwire, over the tables of this catalog.
+// PrepareDDLPoll prepares conn for PollDDL, over the tables of this catalog.
 //
 // Postgres parses a prepared statement again after any DDL on a table that it
 // names, even in a branch that is never run, and 'now' is fixed at parsing. So
 // the answer changes then, and otherwise costs nothing however many tables there are.
-func (c *Catalog) SetTripwire(ctx context.Context, conn *pgx.Conn) error {
+func (c *Catalog) PrepareDDLPoll(ctx context.Context, conn *pgx.Conn) error {
 	var tables strings.Builder
 	for oid := range c.relations {
 		fmt.Fprintf(&tables, ", '%d'::regclass", oid)
 	}
-	err := conn.Deallocate(ctx, tripwire)
+	err := conn.Deallocate(ctx, ddlPoll)
 	if err == nil {
-		_, err = conn.Prepare(ctx, tripwire, `
+		_, err = conn.Prepare(ctx, ddlPoll, `
 			SELECT concat('now'::timestamptz, ' ', (SELECT c.oid FROM pg_class c WHERE `+userTables+` ORDER BY c.oid DESC LIMIT 1))
 			WHERE true OR ARRAY[NULL::regclass`+tables.String()+`] IS NULL`)
 	}
@@ -84,9 +84,9 @@ func (c *Catalog) SetTripwire(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// ReadTripwire is cheap enough to call for every commit. Its fingerprint changes
+// PollDDL is cheap enough to call for every commit. Its fingerprint changes
 // with DDL on a known table, with a new table, and also for harmless reasons such
 // as VACUUM. It misses a new table once OIDs have wrapped around.
-func ReadTripwire(ctx context.Context, conn *pgx.Conn) (Version, error) {
-	return readVersion(ctx, conn, tripwire)
+func PollDDL(ctx context.Context, conn *pgx.Conn) (Version, error) {
+	return readVersion(ctx, conn, ddlPoll)
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
@@ -33,7 +32,7 @@ const (
 type Message struct {
 	Kind MessageKind
 	// Commit is set by Begin, and so is Backlog if the commit is no longer fresh.
-	Commit  wire.Commit
+	Commit  CommitRecord
 	Backlog bool
 	// End is set by Commit and Keepalive: all commits before it have been sent,
 	// unless a keepalive comes in the middle of a transaction.
@@ -49,6 +48,13 @@ type Message struct {
 	OIDs []uint32
 
 	cells [2][]pgtext.Cell
+}
+
+// CommitRecord identifies a transaction.
+type CommitRecord struct {
+	LSN  unbottle.LSN
+	XID  uint32
+	Time int64 // microseconds since 1970
 }
 
 // Relation is a table or partition as it was when the changes that follow were made.

@@ -13,7 +13,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -47,7 +46,7 @@ func (s *Source) DropPublication(ctx context.Context, name string) error {
 
 // SlotName names the slot that an epoch makes. The id keeps apart namespaces of
 // one name in different Kafka clusters.
-func SlotName(namespace string, id wire.NamespaceID, epoch int64) string {
+func SlotName(namespace, id string, epoch int64) string {
 	return fmt.Sprintf("%s_%.8s_%d", PublicationName(namespace), id, epoch)
 }
 
@@ -60,7 +59,7 @@ type Slot struct {
 	Holder uint32
 	// Lost is set once Postgres has invalidated it.
 	Lost bool
-	// LagBytes is the log after Confirmed, and RetainedBytes all that it holds back.
+	// LagBytes is the WAL after Confirmed, and RetainedBytes all that it holds back.
 	LagBytes, RetainedBytes int64
 	// SpareBytes is how much more can be written before max_slot_wal_keep_size
 	// invalidates it, or nil if there is no limit.
@@ -69,6 +68,8 @@ type Slot struct {
 
 // Slots lists the namespace's slots in this database.
 func (s *Source) Slots(ctx context.Context, namespace string) ([]Slot, error) {
+	ctx, cancel := context.WithTimeout(ctx, QueryTimeout)
+	defer cancel()
 	pattern := regexp.MustCompile("^" + PublicationName(namespace) + `_[0-9a-f]{8}_(\d+)$`)
 	rows, _ := s.Conn.Query(ctx, `
 		SELECT slot_name, coalesce(confirmed_flush_lsn, '0/0')::text, coalesce(active_pid, 0),
@@ -128,14 +129,14 @@ func (s *Source) CreateSlot(ctx context.Context, name string) (*Snapshot, error)
 
 // TakeSnapshot returns a snapshot that is tied to a point of the stream, by way
 // of a temporary slot. It fails with SQLSTATE 55P03 if a running transaction
-// outlasts patience; zero waits for ever.
-func (s *Source) TakeSnapshot(ctx context.Context, patience time.Duration) (*Snapshot, error) {
+// outlasts timeout; zero waits for ever.
+func (s *Source) TakeSnapshot(ctx context.Context, timeout time.Duration) (*Snapshot, error) {
 	name := "unbottle_copy_" + strings.ToLower(rand.Text())
-	return s.createSlot(ctx, name+" TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", patience)
+	return s.createSlot(ctx, name+" TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", timeout)
 }
 
-func (s *Source) createSlot(ctx context.Context, arguments string, patience time.Duration) (*Snapshot, error) {
-	exporter, err := connect(ctx, s.url, s.values, replication, lockTimeout(patience))
+func (s *Source) createSlot(ctx context.Context, arguments string, timeout time.Duration) (*Snapshot, error) {
+	exporter, err := connect(ctx, s.url, s.values, replication, lockTimeout(timeout))
 	if err != nil {
 		return nil, err
 	}

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
@@ -36,7 +34,7 @@ type Snapshot struct {
 }
 
 func (s *Source) importSnapshot(ctx context.Context, name string) (*pgdial.Watched, error) {
-	importer, err := connect(ctx, s.url, s.values, lockTimeout(lockPatience),
+	importer, err := connect(ctx, s.url, s.values, lockTimeout(briefLockTimeout),
 		pgdial.Settings{"max_parallel_workers_per_gather": "0", "jit": "off"})
 	if err != nil {
 		return nil, err
@@ -71,12 +69,12 @@ func (s *Snapshot) Lock(ctx context.Context, publication string, tables []*pgcat
 	if err != nil {
 		return err
 	}
-	now := map[unbottle.TableName]wire.Storage{}
+	now := map[unbottle.TableName]*pgcatalog.Table{}
 	for _, t := range catalog.Published(pgcatalog.Selection{}) {
-		now[t.Name] = t.Storage(wire.Storage{})
+		now[t.Name] = t
 	}
 	for _, t := range tables {
-		if !reflect.DeepEqual(t.Storage(wire.Storage{}), now[t.Name]) {
+		if now[t.Name] == nil || !t.StoredLike(now[t.Name]) {
 			return fmt.Errorf("%w: %s has changed", ErrSnapshotOutrun, t.Name)
 		}
 	}
@@ -96,12 +94,13 @@ type RowWriter interface {
 
 type copyJob struct {
 	table *pgcatalog.Table
+	index int
 	pages string // a further condition
 }
 
 // Copy reads the locked tables on up to that many connections, each with
-// writers of its own from newWriter.
-func (s *Snapshot) Copy(ctx context.Context, tables []*pgcatalog.Table, workers int, newWriter func(*pgcatalog.Table) RowWriter) error {
+// writers of its own from newWriter, which is given a table's index.
+func (s *Snapshot) Copy(ctx context.Context, tables []*pgcatalog.Table, workers int, newWriter func(table int) RowWriter) error {
 	jobs, err := s.split(ctx, tables)
 	if err != nil {
 		return err
@@ -139,26 +138,26 @@ func (s *Snapshot) Copy(ctx context.Context, tables []*pgcatalog.Table, workers 
 }
 
 func (s *Snapshot) split(ctx context.Context, tables []*pgcatalog.Table) (jobs []copyJob, err error) {
-	for _, t := range tables {
+	for i, t := range tables {
 		var pages int64
 		err := s.Conn.QueryRow(ctx, `SELECT coalesce(max(pg_relation_size(leaf)), 0) / current_setting('block_size')::int
-			FROM unnest($1::oid[]) AS leaf`, t.Leaves()).Scan(&pages)
+			FROM unnest($1::oid[]) AS leaf`, t.LeafOIDs()).Scan(&pages)
 		if err != nil {
 			return nil, fmt.Errorf("measure %s: %w", t.Name, err)
 		}
 		if pages <= pagesPerJob || !t.Splittable() {
-			jobs = append(jobs, copyJob{table: t})
+			jobs = append(jobs, copyJob{table: t, index: i})
 			continue
 		}
 		// Pages added from now on hold no row that the snapshot sees.
 		for first := int64(0); first < pages; first += pagesPerJob {
-			jobs = append(jobs, copyJob{t, fmt.Sprintf(" AND ctid >= '(%d,0)' AND ctid < '(%d,0)'", first, min(first+pagesPerJob, pages))})
+			jobs = append(jobs, copyJob{t, i, fmt.Sprintf(" AND ctid >= '(%d,0)' AND ctid < '(%d,0)'", first, min(first+pagesPerJob, pages))})
 		}
 	}
 	return jobs, nil
 }
 
-func drain(ctx context.Context, conn *pgx.Conn, queue chan copyJob, newWriter func(*pgcatalog.Table) RowWriter) error {
+func drain(ctx context.Context, conn *pgx.Conn, queue chan copyJob, newWriter func(table int) RowWriter) error {
 	for {
 		var job copyJob
 		select {
@@ -174,7 +173,7 @@ func drain(ctx context.Context, conn *pgx.Conn, queue chan copyJob, newWriter fu
 			return nil
 		}
 		if err == nil {
-			err = job.run(ctx, conn, newWriter(job.table))
+			err = job.run(ctx, conn, newWriter(job.index))
 		}
 		if err != nil {
 			return fmt.Errorf("copy %s: %w", job.table.Name, err)

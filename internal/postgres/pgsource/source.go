@@ -26,13 +26,16 @@ type Source struct {
 	values  pgdial.Settings // for connections that carry rows
 }
 
-// lockPatience is below the default deadlock_timeout, so that in a deadlock we
+// QueryTimeout bounds short queries, since the connection may be half open.
+const QueryTimeout = time.Minute
+
+// briefLockTimeout is below the default deadlock_timeout, so that in a deadlock we
 // give way before Postgres picks a victim.
-const lockPatience = 500 * time.Millisecond
+const briefLockTimeout = 500 * time.Millisecond
 
 // Connect opens the source.
 func Connect(ctx context.Context, url string) (*Source, error) {
-	watched, err := connect(ctx, url, lockTimeout(lockPatience))
+	watched, err := connect(ctx, url, lockTimeout(briefLockTimeout))
 	if err != nil {
 		return nil, err
 	}
@@ -83,10 +86,10 @@ func command(ctx context.Context, conn *pgx.Conn, text string, columns int) ([][
 	return results[0].Rows[0], nil
 }
 
-// History is the line of descent of the source's log.
+// History is the line of descent of the source's WAL.
 type History struct {
 	Timeline uint32
-	// End is how far the log has been flushed.
+	// End is how far the WAL has been flushed.
 	End unbottle.LSN
 	// Forks says where each earlier timeline was left.
 	Forks map[uint32]unbottle.LSN
@@ -119,7 +122,7 @@ func readHistory(ctx context.Context, conn *pgx.Conn) (h History, err error) {
 	return h, nil
 }
 
-// Contains explains why the log up to lsn, as it was on a timeline, is not the
+// Contains explains why the WAL up to lsn, as it was on a timeline, is not the
 // source's past.
 func (h History) Contains(timeline uint32, lsn unbottle.LSN) error {
 	fork, descends := h.Forks[timeline]

@@ -17,11 +17,11 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestSlotNamesFitAndDiffer(t *testing.T) {
-	if got := SlotName("my-shop", 0x0123456789abcdef, 7); got != "unbottle_my_shop_01234567_7" {
+	if got := SlotName("my-shop", "0123456789abcdef", 7); got != "unbottle_my_shop_01234567_7" {
 		t.Errorf("the slot is named %s", got)
 	}
 	long := strings.Repeat("n", 99)
-	a, b := SlotName(long+"a", math.MaxUint64, 999_999_999_999), SlotName(long+"b", math.MaxUint64, 999_999_999_999)
+	a, b := SlotName(long+"a", "ffffffffffffffff", 999_999_999_999), SlotName(long+"b", math.MaxUint64, 999_999_999_999)
 	if len(a) > 63 || a == b {
 		t.Errorf("long namespaces get %s and %s", a, b)
 	}

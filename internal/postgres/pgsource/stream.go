@@ -171,14 +171,14 @@ func (s *Stream) KeepAlive(ctx context.Context) error {
 
 // report sends a status update that asks for a keepalive in return. Postgres
 // takes a zero position for no news.
-func (s *Stream) report(patience time.Duration) error {
+func (s *Stream) report(timeout time.Duration) error {
 	lsn, status := s.confirmed.Load(), []byte{'r'}
 	for _, field := range [...]uint64{lsn, lsn, lsn, uint64(time.Now().UnixMicro() - postgresEpoch)} {
 		status = binary.BigEndian.AppendUint64(status, field)
 	}
 	frame, err := (&pgproto3.CopyData{Data: append(status, 1)}).Encode(nil)
 	if err == nil {
-		_ = s.conn.SetWriteDeadline(time.Now().Add(patience)) // fails only if Write would
+		_ = s.conn.SetWriteDeadline(time.Now().Add(timeout)) // fails only if Write would
 		_, err = s.conn.Write(frame)
 	}
 	return err

@@ -1,7 +1,8 @@
-package producer
+package topics
 
 import (
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -16,19 +17,20 @@ import (
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-// framer gives a schema the prefix that its records start with.
-type framer struct {
+// Framer gives a schema the prefix that its records start with.
+type Framer struct {
 	registry *sr.Client // nil for single-object encoding
 	http     *http.Client
 	single   bool
 }
 
-func newFramer(cfg Config) (*framer, error) {
-	f := &framer{single: cfg.Layout == LayoutSingle}
-	if cfg.SchemaRegistry == "" {
+// NewFramer takes the URL of a schema registry, or none. It does not connect.
+func NewFramer(registryURL string, tlsConfig *tls.Config, singleTopic bool) (*Framer, error) {
+	f := &Framer{single: singleTopic}
+	if registryURL == "" {
 		return f, nil
 	}
-	address, err := url.Parse(cfg.SchemaRegistry)
+	address, err := url.Parse(registryURL)
 	if err != nil || address.Host == "" || address.Scheme != "http" && address.Scheme != "https" {
 		// url's error would quote the password.
 		return nil, errors.New("the schema registry's URL is not valid: write http[s]://[USER:PASSWORD@]HOST:PORT " +
@@ -36,25 +38,27 @@ func newFramer(cfg Config) (*framer, error) {
 	}
 	f.http = &http.Client{
 		Timeout:   kafkaio.Patience,
-		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: cfg.SchemaRegistryTLS},
+		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig},
 	}
 	opts := []sr.ClientOpt{sr.HTTPClient(f.http)}
 	if user := address.User; user != nil {
 		password, _ := user.Password()
-		opts, address.User = append(opts, sr.BasicAuth(user.Username(), password)), nil
+		opts = append(opts, sr.BasicAuth(user.Username(), password))
+		address.User = nil
 	}
 	f.registry, err = sr.NewClient(append(opts, sr.URLs(address.String()))...)
 	return f, err
 }
 
-func (f *framer) close() {
+// Close ends its idle connections.
+func (f *Framer) Close() {
 	if f.http != nil {
 		f.http.CloseIdleConnections()
 	}
 }
 
-// check fails unless the registry, if there is one, answers and lets us in.
-func (f *framer) check(ctx context.Context) error {
+// Check fails unless the registry, if there is one, answers and lets us in.
+func (f *Framer) Check(ctx context.Context) error {
 	if f.registry == nil {
 		return nil
 	}
@@ -62,8 +66,8 @@ func (f *framer) check(ctx context.Context) error {
 	return explainRegistry("reach the schema registry", err)
 }
 
-// prefix frames a topic's "key" or "value" schema, and puts it in the log first.
-func (f *framer) prefix(ctx context.Context, log *kafkaio.SchemaLog, topic, part string, schema rowcodec.Schema) ([]byte, error) {
+// store writes a topic's "key" or "value" schema, and returns its prefix.
+func (f *Framer) store(ctx context.Context, log *kafkaio.SchemaLog, topic, part string, schema rowcodec.Schema) ([]byte, error) {
 	prefix := wire.SingleObjectPrefix(schema.Fingerprint)
 	if f.registry != nil {
 		subject := f.subject(topic, part, schema)
@@ -83,7 +87,7 @@ func (f *framer) prefix(ctx context.Context, log *kafkaio.SchemaLog, topic, part
 
 // subject follows Confluent's TopicNameStrategy, or TopicRecordNameStrategy
 // where all tables share a topic.
-func (f *framer) subject(topic, part string, schema rowcodec.Schema) string {
+func (f *Framer) subject(topic, part string, schema rowcodec.Schema) string {
 	var record struct{ Namespace, Name string }
 	if !f.single || json.Unmarshal([]byte(schema.JSON), &record) != nil {
 		return topic + "-" + part

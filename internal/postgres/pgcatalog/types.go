@@ -30,9 +30,9 @@ SELECT DISTINCT ON (oid, modifier) oid, modifier, coalesce(nullif(format_type(oi
        CASE WHEN base < 10000 THEN base ELSE 0 END, CASE WHEN base < 10000 THEN base_modifier ELSE -1 END
 FROM chain ORDER BY oid, modifier, depth DESC`
 
-// Shape returns a table as consumers see it. A key that the columns do not
+// Describe returns a table as consumers see it. A key that the columns do not
 // cover is left out.
-func (types Types) Shape(
+func (types Types) Describe(
 	ctx context.Context, conn *pgx.Conn, name unbottle.TableName, columns []Column, key []string, fullIdentity bool,
 ) (*unbottle.Table, error) {
 	if err := types.learn(ctx, conn, columns); err != nil {
@@ -41,12 +41,12 @@ func (types Types) Shape(
 	if !containsAll((&Table{Columns: columns}).ColumnNames(), key) {
 		key = nil
 	}
-	shape := &unbottle.Table{TableName: name, FullIdentity: fullIdentity, Columns: make([]unbottle.Column, len(columns))}
+	table := &unbottle.Table{TableName: name, FullIdentity: fullIdentity, Columns: make([]unbottle.Column, len(columns))}
 	for i, c := range columns {
-		shape.Columns[i] = types[c.Type]
-		shape.Columns[i].Name, shape.Columns[i].Key = c.Name, slices.Contains(key, c.Name)
+		table.Columns[i] = types[c.Type]
+		table.Columns[i].Name, table.Columns[i].Key = c.Name, slices.Contains(key, c.Name)
 	}
-	return shape, nil
+	return table, nil
 }
 
 func (types Types) learn(ctx context.Context, conn *pgx.Conn, columns []Column) error {

@@ -1,0 +1,70 @@
+package batch
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/unbottle/unbottle/internal/format/wire"
+)
+
+// Draft is a mark in the making. The zero Draft is empty.
+type Draft struct {
+	// Transactions counts those that have records.
+	Transactions int64
+
+	end    Boundary
+	runs   []wire.Run
+	newest map[partition]int // each partition's last run
+}
+
+type partition struct {
+	topic  string
+	number int32
+}
+
+// Add takes a part whose records have got their offsets.
+func (d *Draft) Add(p *Part) {
+	for i := range p.Records {
+		_, truncates := slices.BinarySearch(p.Truncates, i)
+		d.addRecord(&p.Records[i], truncates)
+	}
+	state := cmp.Or(p.End.State, d.end.State)
+	d.end = p.End
+	d.end.State = state
+	if p.End.Kind == wire.KindStream && len(p.Records) > 0 {
+		d.Transactions++
+	}
+}
+
+// addRecord extends the partition's run, unless another writer has come between.
+func (d *Draft) addRecord(record *kgo.Record, truncates bool) {
+	at := partition{record.Topic, record.Partition}
+	i, found := d.newest[at]
+	if !found || d.runs[i].Last+1 != record.Offset {
+		if d.newest == nil {
+			d.newest = map[partition]int{}
+		}
+		i = len(d.runs)
+		d.newest[at] = i
+		d.runs = append(d.runs, wire.Run{Topic: record.Topic, Partition: record.Partition, First: record.Offset})
+	}
+	run := &d.runs[i]
+	run.Last = record.Offset
+	run.Records++
+	run.Bytes += int64(len(record.Key) + len(record.Value))
+	run.Truncates = run.Truncates || truncates
+}
+
+// Mark returns the mark for all that was added, or nil while a transaction or
+// snapshot is unfinished.
+func (d *Draft) Mark() *wire.Mark {
+	if d.end.Kind == "" {
+		return nil
+	}
+	return &wire.Mark{
+		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs,
+		Stale: d.end.Stale, State: d.end.State, Snapshot: d.end.Snapshot,
+	}
+}

@@ -1,0 +1,174 @@
+// Package catalogwatch shows the source's catalog to package tables whenever it
+// has changed, and keeps the publication in line. It touches only the source.
+package catalogwatch
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"golang.org/x/time/rate"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/producer/internal/tables"
+)
+
+const (
+	// RefreshEvery is how soon a change should be noticed that PollDDL misses.
+	RefreshEvery = time.Second
+	// remindEvery is how often a table's problem is looked at and logged again.
+	remindEvery = 30 * time.Second
+	// rejoinEvery is the same for a table that is stale until it can be listed.
+	rejoinEvery = 2 * time.Second
+	// visibilityTries gives a commit about five seconds to show in the catalog.
+	visibilityTries = 100
+	// A busy stream lets one poll speak for many commits.
+	pollsPerSecond = 250
+	pollsInABurst  = 16
+)
+
+// Watcher is not safe for concurrent use.
+type Watcher struct {
+	conn   *pgx.Conn
+	server pgcatalog.Server
+	policy pgcatalog.Policy
+	tables *tables.Tables
+	log    *slog.Logger
+
+	// refreshed and polled are the last answers to the full and the cheap question.
+	refreshed, polled pgcatalog.Version
+	polls             *rate.Limiter
+	refreshedAt       time.Time
+	problemsAt        time.Time // zero if there were none
+	types             pgcatalog.Types
+}
+
+// New has not looked yet.
+func New(conn *pgx.Conn, server pgcatalog.Server, policy pgcatalog.Policy, t *tables.Tables, log *slog.Logger) *Watcher {
+	return &Watcher{
+		conn: conn, server: server, policy: policy, tables: t, log: log,
+		polls: rate.NewLimiter(pollsPerSecond, pollsInABurst), types: pgcatalog.Types{},
+	}
+}
+
+// RefreshedAt is when Refresh last began.
+func (w *Watcher) RefreshedAt() time.Time { return w.refreshedAt }
+
+// Refresh reads the catalog if it has changed.
+func (w *Watcher) Refresh(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, pgsource.QueryTimeout)
+	defer cancel()
+	w.refreshedAt = time.Now()
+	version, err := pgcatalog.ReadVersion(ctx, w.conn)
+	if err != nil {
+		return err
+	}
+	if version.Fingerprint != w.refreshed.Fingerprint || w.retryDue() {
+		catalog, err := w.keepPublication(ctx)
+		if err != nil {
+			return err
+		}
+		if err := w.reconcile(ctx, catalog); err != nil {
+			return err
+		}
+		if err := catalog.PrepareDDLPoll(ctx, w.conn); err != nil {
+			return err
+		}
+	}
+	w.refreshed = version
+	return nil
+}
+
+func (w *Watcher) retryDue() bool {
+	if w.tables.Joining() {
+		return time.Since(w.problemsAt) > rejoinEvery
+	}
+	return !w.problemsAt.IsZero() && time.Since(w.problemsAt) > remindEvery
+}
+
+// RefreshAfter makes sure that the newest look shows what a transaction did.
+func (w *Watcher) RefreshAfter(ctx context.Context, xid uint32) error {
+	return untilVisible(ctx, &w.refreshed, xid, w.Refresh)
+}
+
+// PollDDL is the cheap form of RefreshAfter, for every commit. Without it, those
+// that follow a migration could be marked as whole before it is noticed.
+func (w *Watcher) PollDDL(ctx context.Context, xid uint32) error {
+	if w.refreshed.Sees(xid) {
+		return nil
+	}
+	return untilVisible(ctx, &w.polled, xid, w.poll)
+}
+
+func (w *Watcher) poll(ctx context.Context) error {
+	if err := w.polls.Wait(ctx); err != nil {
+		return err
+	}
+	bounded, cancel := context.WithTimeout(ctx, pgsource.QueryTimeout)
+	defer cancel()
+	version, err := pgcatalog.PollDDL(bounded, w.conn)
+	if err == nil && version.Fingerprint != w.polled.Fingerprint {
+		err = w.Refresh(ctx)
+	}
+	w.polled = version
+	return err
+}
+
+func untilVisible(ctx context.Context, version *pgcatalog.Version, xid uint32, look func(context.Context) error) error {
+	for tries := 0; !version.Sees(xid); tries++ {
+		if tries == visibilityTries {
+			return fmt.Errorf("transaction %d is committed but not yet visible: check the source's synchronous standbys", xid)
+		}
+		if tries > 1 {
+			_ = retry.Sleep(ctx, time.Duration(tries)*time.Millisecond) // the look notices if ctx has ended
+		}
+		if err := look(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// ReconcileAt looks at the catalog as a snapshot sees it.
+func (w *Watcher) ReconcileAt(ctx context.Context, snapshot *pgsource.Snapshot) error {
+	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
+	if err != nil {
+		return err
+	}
+	return w.reconcile(ctx, catalog)
+}
+
+func (w *Watcher) reconcile(ctx context.Context, catalog *pgcatalog.Catalog) error {
+	if err := checkPublication(catalog); err != nil {
+		return err
+	}
+	empty, err := pgcatalog.EmptyRelations(ctx, w.conn, w.tables.NewPartitions(catalog))
+	if err != nil {
+		return err
+	}
+	w.tables.Reconcile(tables.Look{Catalog: catalog, Joining: w.policy.Plan(catalog, w.server).Joining, Empty: empty})
+	// Earlier answers do not speak for this catalog.
+	w.refreshed = pgcatalog.Version{}
+	w.polled = pgcatalog.Version{}
+	clear(w.types)
+	return nil
+}
+
+// ReadAt returns the catalog as a snapshot sees it.
+func (w *Watcher) ReadAt(ctx context.Context, snapshot *pgsource.Snapshot) (*pgcatalog.Catalog, error) {
+	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
+	if err != nil {
+		return nil, err
+	}
+	return catalog, checkPublication(catalog)
+}
+
+// Describe returns a table as consumers see it, asking the source about its types.
+func (w *Watcher) Describe(ctx context.Context, name unbottle.TableName, columns []pgcatalog.Column, key []string, fullIdentity bool) (*unbottle.Table, error) {
+	return w.types.Describe(ctx, w.conn, name, columns, key, fullIdentity)
+}

@@ -1,0 +1,159 @@
+package tables
+
+import (
+	"reflect"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+)
+
+const reasonJoins = "it joins the stream, perhaps with rows in it"
+
+// Look is what the source showed at one moment.
+type Look struct {
+	// Catalog has a publication.
+	Catalog *pgcatalog.Catalog
+	// Joining are tables that belong in the publication's list and are not yet in it.
+	Joining []unbottle.TableName
+	// Empty says which of the catalog's NewPartitions had no page, a moment later.
+	Empty map[uint32]bool
+}
+
+// view is the newest look, and what follows from it.
+type view struct {
+	Look
+	// published has the tables that can be published, and byOID the same under
+	// their own and their partitions' OIDs.
+	published []*pgcatalog.Table
+	byOID     map[uint32]*pgcatalog.Table
+	// everything is set if every table that the source makes is among them.
+	everything bool
+	// arrivals is set if some of them are not live.
+	arrivals bool
+	number   int
+}
+
+// Looks counts the looks so far. A Route holds until that changes.
+func (t *Tables) Looks() int { return t.seen.number }
+
+// Joining reports whether a table waits to be listed in the publication.
+func (t *Tables) Joining() bool { return len(t.seen.Joining) > 0 }
+
+// NewPartitions lists the relations that are new to a live table and may never
+// have had a row. The caller measures them for Look.Empty.
+func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
+	for _, table := range catalog.Published(t.options.Selection) {
+		if !t.isLive(table) || t.isStale(table.Name) {
+			continue
+		}
+		for _, leaf := range table.Leaves {
+			_, known := t.live[table.Name].Storage.Leaves[leaf.OID]
+			// TRUNCATE and VACUUM give pages back, so after them the size proves nothing.
+			if !known && !publishedFromBirth(leaf) && leaf.File == leaf.OID && leaf.Rows < 0 {
+				oids = append(oids, leaf.OID)
+			}
+		}
+	}
+	return oids
+}
+
+func (t *Tables) see(look Look) {
+	t.seen = view{
+		Look: look, byOID: map[uint32]*pgcatalog.Table{}, number: t.seen.number + 1,
+		everything: look.Catalog.Publication.AllTables && t.options.Selection.IsAll(),
+	}
+	for _, table := range look.Catalog.Published(t.options.Selection) {
+		if !t.isLive(table) && len(table.Problems(t.options.Role)) > 0 {
+			t.seen.everything = false
+			continue
+		}
+		t.seen.published = append(t.seen.published, table)
+		for _, oid := range table.Relations() {
+			t.seen.byOID[oid] = table
+		}
+	}
+}
+
+// Reconcile takes a look as the newest, and makes stale whatever it shows to
+// need a snapshot.
+func (t *Tables) Reconcile(look Look) {
+	t.see(look)
+	if t.state.Everything && !t.seen.everything {
+		t.state.Everything = false
+		t.stateChanged = true
+	}
+	for _, name := range look.Joining {
+		t.goStale(name, reasonJoins)
+	}
+	for _, live := range t.Live() {
+		table := t.seen.byOID[live.Storage.OID]
+		if table == nil || table.OID != live.Storage.OID || table.Name != live.Table {
+			// Nothing is known of what happened to it before it went.
+			t.goStale(live.Table, "it was dropped, renamed or is no longer published")
+		} else if !t.isStale(live.Table) {
+			t.compare(table, live)
+		}
+	}
+	for _, table := range t.seen.published {
+		if t.isLive(table) {
+			continue
+		}
+		t.seen.arrivals = true
+		if !t.wholeInStream(table) {
+			t.goStale(table.Name, reasonJoins)
+		}
+	}
+}
+
+// compare either makes a live table stale or brings its description up to date.
+func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
+	found := findGap(t.seen.Look, table, live.Storage)
+	for _, leaf := range table.Leaves {
+		if name, known := t.liveByOID[leaf.OID]; known && name != table.Name {
+			found = gap{reason: "it has taken over rows of " + name.String()}
+		}
+	}
+	for oid := range live.Storage.Leaves {
+		if detached := t.seen.byOID[oid]; detached != nil && detached != table {
+			t.goStale(detached.Name, reasonJoins)
+		}
+	}
+	t.report(table.Name, found)
+	if t.isStale(table.Name) {
+		return
+	}
+	now := live
+	now.Storage = storageOf(table, live.Storage)
+	now.FullIdentity = table.FullIdentity()
+	if !reflect.DeepEqual(now, live) {
+		t.put(now)
+	}
+}
+
+func (t *Tables) report(name unbottle.TableName, found gap) {
+	switch {
+	case found.rewrite && t.options.IgnoreRewrites:
+		t.events = append(t.events, Event{RewriteIgnored, name, found.reason})
+	case found.reason != "":
+		t.goStale(name, found.reason)
+	}
+}
+
+// wholeInStream reports whether all of a table that is not live is still to come
+// in the stream, so that it may go live with its first change.
+func (t *Tables) wholeInStream(table *pgcatalog.Table) bool {
+	for _, oid := range table.Relations() {
+		if _, known := t.liveByOID[oid]; known {
+			return false
+		}
+	}
+	return t.admitsNew(table.Name) && pristine(table)
+}
+
+// admitsNew reports whether a table that was made after the slot may go live
+// without a snapshot. While others are stale it may be one of them, renamed.
+func (t *Tables) admitsNew(name unbottle.TableName) bool {
+	_, taken := t.live[name]
+	return t.state.Everything && !taken && !t.AnyStale() && t.options.Selection.Matches(name)
+}
