@@ -2,7 +2,6 @@ package pgsource
 
 import (
 	"errors"
-	"math"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -21,7 +20,7 @@ func TestSlotNamesFitAndDiffer(t *testing.T) {
 		t.Errorf("the slot is named %s", got)
 	}
 	long := strings.Repeat("n", 99)
-	a, b := SlotName(long+"a", "ffffffffffffffff", 999_999_999_999), SlotName(long+"b", math.MaxUint64, 999_999_999_999)
+	a, b := SlotName(long+"a", "ffffffffffffffff", 999_999_999_999), SlotName(long+"b", "ffffffffffffffff", 999_999_999_999)
 	if len(a) > 63 || a == b {
 		t.Errorf("long namespaces get %s and %s", a, b)
 	}
@@ -104,7 +103,7 @@ func TestAWaitingMigrationDoesNotDeadlockTheCopy(t *testing.T) {
 		return db.Query(t, "SELECT count(*) FROM pg_locks WHERE NOT granted") == "4"
 	})
 	var rows rowCounter
-	err := snapshot.Copy(t.Context(), tables, 4, func(*pgcatalog.Table) RowWriter { return &rows })
+	err := snapshot.Copy(t.Context(), tables, 4, func(int) RowWriter { return &rows })
 	snapshot.Close()
 	for range tables {
 		err = errors.Join(err, <-migrated)
