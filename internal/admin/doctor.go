@@ -136,6 +136,7 @@ func (e *examination) checkSource(ctx context.Context) (string, error) {
 	if e.entry.Name != "" {
 		e.problems(checkSameSource(e.Namespace, wire.Source{SystemID: e.entry.Source.SystemID, Database: e.entry.Source.Database}, wire.Source(server.Source)))
 	}
+	e.problems(e.checkPatroni(ctx, source.Conn))
 	seeded, err := e.checkSlots(ctx, source, server)
 	if err != nil {
 		return "", err
