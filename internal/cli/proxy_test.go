@@ -6,6 +6,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/pgproxy"
 )
@@ -57,4 +58,13 @@ func TestEveryCommandWorksThroughAProxy(t *testing.T) {
 	sink.Stop().Exits(exitOK).Omits("trying again")
 	producer.Stop().Exits(exitOK).Omits("trying again")
 	p.run("drop SOURCE --yes").Exits(exitOK)
+}
+
+func TestASourceOfAnUnknownVersionIsRefusedUntouched(t *testing.T) {
+	p := newPipeline(t)
+	direct, next := p.source, fmt.Sprint(pgdial.NewestVersion+1)
+	p.source = &testenv.DB{URL: pgproxy.URL(t, direct.URL, pgproxy.Options{Version: next + "beta1"})}
+	p.run("doctor SOURCE").Exits(exitFound, "runs Postgres "+next)
+	p.produce("").Exits(exitFailed, "runs Postgres "+next, "upgrade unbottle")
+	require.Empty(t, direct.Query(t, "SELECT pubname FROM pg_publication"))
 }

@@ -30,6 +30,7 @@ type Server struct {
 	// SlotsLimited is set if max_slot_wal_keep_size is.
 	SlotsLimited bool
 
+	major        int
 	walLevel     string
 	canReplicate bool
 	senders      int
@@ -39,6 +40,7 @@ type Server struct {
 
 // ReadServer looks, and changes nothing.
 func ReadServer(ctx context.Context, conn *pgx.Conn) (s Server, err error) {
+	s.major = pgdial.MajorVersion(conn.PgConn())
 	// Amazon RDS grants replication through a role instead of the attribute.
 	err = conn.QueryRow(ctx, `
 		SELECT (SELECT system_identifier::text FROM pg_control_system()), d.datname, d.oid, r.rolname, r.rolsuper,
@@ -60,6 +62,11 @@ func ReadServer(ctx context.Context, conn *pgx.Conn) (s Server, err error) {
 
 // Problems lists what keeps the role from streaming changes, with the remedies.
 func (s Server) Problems() (problems []error) {
+	if s.major > pgdial.NewestVersion {
+		// Its catalog may say in a new way what is published.
+		problems = append(problems, fmt.Errorf("the source runs Postgres %d, and this release knows %d to %d: upgrade unbottle",
+			s.major, pgdial.OldestVersion, pgdial.NewestVersion))
+	}
 	if s.walLevel != "logical" {
 		problems = append(problems, fmt.Errorf("wal_level is %q, too low for change capture: "+
 			"run ALTER SYSTEM SET wal_level = logical and restart Postgres", s.walLevel))

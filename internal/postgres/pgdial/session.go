@@ -44,22 +44,22 @@ var startUpOnly = []string{
 // without a word, and then reads it back. It uses only simple queries, as a
 // replication connection must.
 func setUp(ctx context.Context, conn *pgconn.PgConn, params Settings) error {
-	major := MajorVersion(conn)
-	if major < OldestVersion {
+	if major := MajorVersion(conn); major < OldestVersion {
 		return retry.Permanentf("it runs Postgres %d: upgrade it to %d or later", major, OldestVersion)
 	}
 	settings := maps.Clone(params)
 	maps.DeleteFunc(settings, func(name, _ string) bool { return slices.Contains(startUpOnly, strings.ToLower(name)) })
 	settings[lcMonetary] = "C"
-	if major >= 17 {
-		settings["transaction_timeout"] = "0" // Older servers refuse it, so it is not sent at start-up.
-	}
 
 	// These come first, so that the next query has time and is read as it is meant.
 	own, err := lastRow(ctx, conn, "SET statement_timeout = 0; SET client_encoding = 'UTF8'; "+
-		"SET standard_conforming_strings = on; SHOW lc_monetary", 1)
+		"SET standard_conforming_strings = on; "+
+		"SELECT pg_catalog.current_setting('lc_monetary'), pg_catalog.current_setting('transaction_timeout', true)", 2)
 	if err != nil {
 		return err
+	}
+	if own[1] != "" {
+		settings["transaction_timeout"] = "0" // Postgres before 17 would refuse it at start-up.
 	}
 	pid, err := setAndReadBack(ctx, conn, settings)
 	if err != nil {

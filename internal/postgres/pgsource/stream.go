@@ -58,7 +58,7 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	if err != nil {
 		return nil, err
 	}
-	stream := &Stream{PID: conn.PgConn().PID()}
+	stream := &Stream{PID: pgdial.SessionOf(conn).PID}
 	defer func() {
 		if stream.conn == nil { // not hijacked
 			pgdial.Close(conn)
