@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/money"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -154,7 +155,11 @@ func describe(ctx context.Context, conn *pgx.Conn, name unbottle.TableName) (*ta
 	if err != nil {
 		return nil, fmt.Errorf("read the target's definition of %s: %w", name, err)
 	}
-	return t, nil
+	var types []uint32
+	for _, c := range t.Columns {
+		types = append(types, c.OID)
+	}
+	return t, money.CheckTarget(ctx, conn, name, types)
 }
 
 // inCatalog scans one value under the search path that the source prints with.

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/money"
 )
 
 // TypeRef is a column's type as the catalog and pgoutput give it.
@@ -38,6 +39,9 @@ func (types Types) Describe(
 	if err := types.learn(ctx, conn, columns); err != nil {
 		return nil, fmt.Errorf("look up the types of %s: %w", name, err)
 	}
+	if err := money.CheckSource(ctx, conn, name, TypeOIDs(columns)); err != nil {
+		return nil, err
+	}
 	if !containsAll((&Table{Columns: columns}).ColumnNames(), key) {
 		key = nil
 	}
@@ -47,6 +51,14 @@ func (types Types) Describe(
 		table.Columns[i].Name, table.Columns[i].Key = c.Name, slices.Contains(key, c.Name)
 	}
 	return table, nil
+}
+
+// TypeOIDs returns each column's type.
+func TypeOIDs(columns []Column) (oids []uint32) {
+	for _, c := range columns {
+		oids = append(oids, c.Type.OID)
+	}
+	return oids
 }
 
 func (types Types) learn(ctx context.Context, conn *pgx.Conn, columns []Column) error {

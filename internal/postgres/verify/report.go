@@ -38,6 +38,8 @@ type TableReport struct {
 	MissingTable bool `json:"missing_table,omitempty"`
 	// MissingColumns are those that the target lacks. The rest are still compared.
 	MissingColumns []string `json:"missing_columns,omitempty"`
+	// Currencies says how the two sides differ in what the table's money is worth.
+	Currencies string `json:"currencies,omitempty"`
 
 	SourceRows int64 `json:"source_rows"`
 	TargetRows int64 `json:"target_rows"`

@@ -42,6 +42,9 @@ func (t *TableReport) describe(text *strings.Builder) {
 	for _, column := range t.MissingColumns {
 		fmt.Fprintf(text, "  the target has no column %s\n", showName(column))
 	}
+	if t.Currencies != "" {
+		fmt.Fprintf(text, "  %s\n", t.Currencies)
+	}
 	for _, d := range t.Rows {
 		fmt.Fprintf(text, "  %-7s  %s\n", d.Kind, d.describe())
 	}

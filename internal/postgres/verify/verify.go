@@ -145,13 +145,17 @@ func (c *comparison) compareTable(ctx context.Context, t *table) (TableReport, e
 	if result.MissingTable {
 		return result, nil
 	}
+	var err error
+	if result.Currencies, err = c.compareMoney(ctx, t); err != nil {
+		return result, err
+	}
 	source, target, err := c.digests(ctx, t)
 	if err != nil {
 		return result, err
 	}
 	result.SourceRows, result.TargetRows = source.rows(), target.rows()
 	buckets := source.disagreements(target)
-	result.Equal = len(buckets) == 0 && len(t.missingColumns) == 0
+	result.Equal = len(buckets) == 0 && len(t.missingColumns) == 0 && result.Currencies == ""
 	if len(buckets) > 0 {
 		c.progress.Searching = new(result)
 		c.advance(0)
