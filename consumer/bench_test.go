@@ -52,3 +52,29 @@ func BenchmarkReassembly(b *testing.B) {
 		}
 	})
 }
+
+// BenchmarkSmallMarks reads the changes of a backlog that has a mark for each
+// transaction, as a stream that was never busy leaves it.
+func BenchmarkSmallMarks(b *testing.B) {
+	const marks = 3000
+	l := newLog(b)
+	for i := range marks {
+		l.commit(ins("a", i), ins("b", i), ins("a", i+1), ins("b", i+2)).mark()
+	}
+	c := l.consumer(consumer.Config{})
+	b.ReportAllocs()
+	for b.Loop() {
+		for txn, err := range c.Follow(b.Context(), unbottle.Position{}) {
+			require.NoError(b, err)
+			for _, err := range txn.Changes() {
+				if err != nil {
+					b.Fatal(err)
+				}
+			}
+			if txn.Position.LSN() == l.lsn {
+				break
+			}
+		}
+	}
+	b.ReportMetric(float64(b.N*marks)/b.Elapsed().Seconds(), "marks/s")
+}
