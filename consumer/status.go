@@ -129,13 +129,17 @@ func (c *Consumer) status() Status {
 }
 
 func (c *Consumer) describeWatermarks(s *Status, watermarks *assemble.Watermarks, state *wire.State, lag func(unbottle.LSN) uint64) {
+	behind := watermarks.Behind()
 	describe := func(p watermark.Partition) PartitionStatus {
-		lsn := watermarks.Of(p)
+		lsn, ok := behind[p]
+		if !ok {
+			lsn = watermarks.Idle
+		}
 		return PartitionStatus{p.Topic, p.Number, lsn, lag(lsn)}
 	}
 	s.Frontier = watermarks.Frontier
-	if watermarks.HeldBackBy != nil {
-		s.HeldBackBy = new(describe(*watermarks.HeldBackBy))
+	if watermarks.HeldBackBy != (watermark.Partition{}) {
+		s.HeldBackBy = new(describe(watermarks.HeldBackBy))
 	}
 	byTopic := map[string]unbottle.LSN{} // tables may share one
 	for _, table := range state.Tables {

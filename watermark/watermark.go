@@ -20,10 +20,9 @@
 package watermark
 
 import (
-	"cmp"
-	"maps"
-
-	"github.com/google/btree"
+	"container/heap"
+	"iter"
+	"slices"
 
 	"github.com/unbottle/unbottle"
 )
@@ -36,26 +35,14 @@ type Partition struct {
 
 // Tracker holds the watermarks of some partitions. Make one with [New].
 type Tracker struct {
-	watermarks map[Partition]unbottle.LSN
-	order      *btree.BTreeG[entry] // the same, lowest first
-	frontier   unbottle.LSN
-}
-
-type entry struct {
-	watermark unbottle.LSN
-	partition Partition
-}
-
-func lower(a, b entry) bool {
-	if a.watermark != b.watermark {
-		return a.watermark < b.watermark
-	}
-	return cmp.Or(cmp.Compare(a.partition.Topic, b.partition.Topic), cmp.Compare(a.partition.Number, b.partition.Number)) < 0
+	entries  map[Partition]*entry
+	order    lowestFirst
+	frontier unbottle.LSN
 }
 
 // New returns a Tracker whose frontier, and the watermark of each partition, is start.
 func New(start unbottle.LSN, partitions ...Partition) *Tracker {
-	t := &Tracker{watermarks: map[Partition]unbottle.LSN{}, order: btree.NewG(8, lower), frontier: start}
+	t := &Tracker{entries: map[Partition]*entry{}, frontier: start}
 	for _, p := range partitions {
 		t.Advance(p, start)
 	}
@@ -65,32 +52,31 @@ func New(start unbottle.LSN, partitions ...Partition) *Tracker {
 // Advance raises a partition's watermark to lsn, unless it is higher already. A
 // partition that is not tracked joins at lsn, or at the frontier if that is higher.
 func (t *Tracker) Advance(p Partition, lsn unbottle.LSN) {
-	old, tracked := t.watermarks[p]
-	if tracked && lsn <= old {
-		return
+	switch e := t.entries[p]; {
+	case e == nil:
+		e = &entry{partition: p, watermark: max(lsn, t.frontier)}
+		t.entries[p] = e
+		heap.Push(&t.order, e)
+	case lsn > e.watermark:
+		e.watermark = lsn
+		heap.Fix(&t.order, e.place)
 	}
-	if tracked {
-		t.order.Delete(entry{old, p})
-	}
-	lsn = max(lsn, t.frontier)
-	t.watermarks[p] = lsn
-	t.order.ReplaceOrInsert(entry{lsn, p})
 	t.moveFrontier()
 }
 
 // Remove stops tracking a partition, which then no longer holds the frontier
 // back. With no partition left, the frontier stays where it is.
 func (t *Tracker) Remove(p Partition) {
-	if old, tracked := t.watermarks[p]; tracked {
-		delete(t.watermarks, p)
-		t.order.Delete(entry{old, p})
+	if e := t.entries[p]; e != nil {
+		delete(t.entries, p)
+		heap.Remove(&t.order, e.place)
 		t.moveFrontier()
 	}
 }
 
 func (t *Tracker) moveFrontier() {
-	if lowest, ok := t.order.Min(); ok {
-		t.frontier = lowest.watermark
+	if len(t.order) > 0 {
+		t.frontier = t.order[0].watermark
 	}
 }
 
@@ -100,9 +86,59 @@ func (t *Tracker) Frontier() unbottle.LSN { return t.frontier }
 // Slowest returns the partition whose watermark is the frontier, or false if
 // none is tracked. Of several it returns the first by topic and number.
 func (t *Tracker) Slowest() (Partition, bool) {
-	lowest, ok := t.order.Min()
-	return lowest.partition, ok
+	if len(t.order) == 0 {
+		return Partition{}, false
+	}
+	return t.order[0].partition, true
 }
 
-// Watermarks returns a copy of the tracked partitions' watermarks.
-func (t *Tracker) Watermarks() map[Partition]unbottle.LSN { return maps.Clone(t.watermarks) }
+// All yields each tracked partition and its watermark, in no particular order.
+// The Tracker must not be changed meanwhile.
+func (t *Tracker) All() iter.Seq2[Partition, unbottle.LSN] {
+	return func(yield func(Partition, unbottle.LSN) bool) {
+		for _, e := range t.order {
+			if !yield(e.partition, e.watermark) {
+				return
+			}
+		}
+	}
+}
+
+type entry struct {
+	partition Partition
+	watermark unbottle.LSN
+	place     int // in the heap
+}
+
+// lowestFirst is a heap by watermark.
+type lowestFirst []*entry
+
+func (h lowestFirst) Len() int { return len(h) }
+
+func (h lowestFirst) Less(i, j int) bool {
+	switch a, b := h[i], h[j]; {
+	case a.watermark != b.watermark:
+		return a.watermark < b.watermark
+	case a.partition.Topic != b.partition.Topic:
+		return a.partition.Topic < b.partition.Topic
+	default:
+		return a.partition.Number < b.partition.Number
+	}
+}
+
+func (h lowestFirst) Swap(i, j int) {
+	h[i], h[j] = h[j], h[i]
+	h[i].place, h[j].place = i, j
+}
+
+func (h *lowestFirst) Push(x any) {
+	e := x.(*entry)
+	e.place = len(*h)
+	*h = append(*h, e)
+}
+
+func (h *lowestFirst) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = slices.Delete(*h, len(*h)-1, len(*h))
+	return last
+}

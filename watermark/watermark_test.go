@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/datadriven"
-	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/watermark"
@@ -47,7 +46,7 @@ func TestScenarios(t *testing.T) {
 
 func describe(tracker *watermark.Tracker) string {
 	var watermarks []string
-	for p, lsn := range tracker.Watermarks() {
+	for p, lsn := range tracker.All() {
 		watermarks = append(watermarks, fmt.Sprintf("%s=%d", p.Topic, lsn))
 	}
 	slices.Sort(watermarks)
@@ -79,17 +78,9 @@ func TestAgainstNaiveTwin(t *testing.T) {
 				frontier = slices.Min(slices.Collect(maps.Values(twin)))
 			}
 			slowest, held := tracker.Slowest()
-			if tracker.Frontier() != frontier || !maps.Equal(tracker.Watermarks(), twin) || held != (len(twin) > 0) || held && twin[slowest] != frontier {
+			if tracker.Frontier() != frontier || !maps.Equal(maps.Collect(tracker.All()), twin) || held != (len(twin) > 0) || held && twin[slowest] != frontier {
 				t.Fatalf("seed %d, step %d: got %s, want the frontier %d of %v", seed, step, describe(tracker), frontier, twin)
 			}
 		}
 	}
-}
-
-func TestWatermarksAreACopy(t *testing.T) {
-	p := watermark.Partition{Topic: "a"}
-	tracker := watermark.New(1, p)
-	before := tracker.Watermarks()
-	tracker.Advance(p, 2)
-	require.Equal(t, unbottle.LSN(1), before[p])
 }

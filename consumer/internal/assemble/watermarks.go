@@ -44,31 +44,48 @@ type Report struct {
 // Watermarks says how far the partitions have been read.
 type Watermarks struct {
 	Frontier unbottle.LSN
-	// HeldBackBy is the partition that the frontier waits for, if any.
-	HeldBackBy *watermark.Partition
+	// HeldBackBy is the partition that the frontier waits for, or zero.
+	HeldBackBy watermark.Partition
 	// Idle is the watermark of a partition with nothing unread.
 	Idle unbottle.LSN
 
-	tracked map[watermark.Partition]unbottle.LSN
+	behind []partitionWatermark // a slice, which is quicker to make than a map
 }
 
-// Of returns a partition's watermark.
-func (w *Watermarks) Of(p watermark.Partition) unbottle.LSN {
-	if lsn, ok := w.tracked[p]; ok {
-		return lsn
+type partitionWatermark struct {
+	partition watermark.Partition
+	lsn       unbottle.LSN
+}
+
+// Behind returns the watermarks of the partitions that have something unread.
+func (w *Watermarks) Behind() map[watermark.Partition]unbottle.LSN {
+	behind := make(map[watermark.Partition]unbottle.LSN, len(w.behind))
+	for _, entry := range w.behind {
+		behind[entry.partition] = entry.lsn
 	}
-	return w.Idle
+	return behind
 }
 
 // Report returns the present progress. It is cheap unless a watermark has moved.
 func (a *Assembler) Report() Report {
 	if a.reported == nil {
-		tracked := a.watermarks.Watermarks()
-		a.reported = &Watermarks{Frontier: a.watermarks.Frontier(), Idle: tracked[marksPartition], tracked: tracked}
-		if slowest, _ := a.watermarks.Slowest(); slowest != marksPartition {
-			a.reported.HeldBackBy = &slowest
-		}
+		a.reported = a.copyWatermarks()
 	}
 	memory, spilled := a.buffer.Size()
 	return Report{a.reported, a.state, memory, spilled}
+}
+
+func (a *Assembler) copyWatermarks() *Watermarks {
+	w := &Watermarks{Frontier: a.watermarks.Frontier(), behind: make([]partitionWatermark, 0, a.unread.Partitions())}
+	if slowest, _ := a.watermarks.Slowest(); slowest != marksPartition {
+		w.HeldBackBy = slowest
+	}
+	for p, lsn := range a.watermarks.All() {
+		if p == marksPartition {
+			w.Idle = lsn
+		} else {
+			w.behind = append(w.behind, partitionWatermark{p, lsn})
+		}
+	}
+	return w
 }

@@ -80,6 +80,9 @@ func (q *Queue) Oldest() *wire.Mark {
 	return q.spans[0].Mark
 }
 
+// Partitions counts the partitions that have something unread.
+func (q *Queue) Partitions() int { return len(q.byPartition) }
+
 // Next returns a partition's first unread span.
 func (q *Queue) Next(p watermark.Partition) (Span, bool) {
 	if spans := q.byPartition[p]; len(spans) > 0 {
