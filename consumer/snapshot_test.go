@@ -11,7 +11,7 @@ import (
 	"github.com/unbottle/unbottle/consumer"
 )
 
-func TestASnapshotKeepsTheOrderOfTheCopyUnlessThatTakesTooMuchMemory(t *testing.T) {
+func TestASnapshotKeepsItsOrderUnlessThatTakesTooMuchMemory(t *testing.T) {
 	t.Parallel()
 	const count = 48
 	l := newLog(t)

@@ -1,9 +1,9 @@
 package assemble
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -22,7 +22,8 @@ type Commit struct {
 	offset int64
 	time   int64 // microseconds since 1970
 	total  int64
-	tables []tally // sorted by table
+	tables []tally  // sorted by table
+	room   [4]tally // for tables, which spares most transactions an allocation
 }
 
 type tally struct {
@@ -35,10 +36,11 @@ func (c *Commit) Time() time.Time { return time.UnixMicro(c.time).UTC() }
 
 func (c *Commit) begin(first *runs.Record, subscription *subscription.Subscription) {
 	stamp := &first.Stamp
-	*c = Commit{
-		XID: stamp.XID, origin: first.Origin, offset: first.Offset, time: stamp.CommitTime, total: stamp.Total,
-		tables: make([]tally, 0, min(stamp.Total, 4)),
-	}
+	c.XID = stamp.XID
+	c.origin, c.offset = first.Origin, first.Offset
+	c.time = stamp.CommitTime
+	c.total = stamp.Total
+	c.tables = c.room[:0]
 	if subscription.AllTables() {
 		return
 	}
@@ -65,7 +67,7 @@ func (c *Commit) count(record *runs.Record) error {
 }
 
 func (c *Commit) tally(table string, stamped wire.Counts) *tally {
-	i, ok := slices.BinarySearchFunc(c.tables, table, func(t tally, table string) int { return cmp.Compare(t.table, table) })
+	i, ok := slices.BinarySearchFunc(c.tables, table, func(t tally, table string) int { return strings.Compare(t.table, table) })
 	if !ok {
 		c.tables = slices.Insert(c.tables, i, tally{table: table, want: stamped.Of(table)})
 	}

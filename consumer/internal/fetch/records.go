@@ -49,6 +49,9 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 	// The budget counts only what is kept, so where much may be dropped, what is
 	// kept must not pin the rest of its batch.
 	keepsAll := wholeBatch && owned && (config.Subscription.AllTables() || part.Partition.Topic != wire.SingleTopic(config.Namespace))
+	record := &r.record
+	record.Mark = part.Mark
+	record.Partition = part.Partition
 	read := 0
 	for i := range raws {
 		raw := &raws[i]
@@ -77,11 +80,13 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 		if !keepsAll {
 			parsed.Body = bytes.Clone(parsed.Body)
 		}
-		r.record = runs.Record{
-			Mark: part.Mark, Partition: part.Partition, Offset: raw.Offset, Table: origin.Schema.name, Origin: origin.number,
-			Stamp: parsed.Stamp, Body: parsed.Body, Size: size,
-		}
-		if err := visit(&r.record); err != nil {
+		record.Offset = raw.Offset
+		record.Table = origin.Schema.name
+		record.Origin = origin.number
+		record.Stamp = parsed.Stamp
+		record.Body = parsed.Body
+		record.Size = size
+		if err := visit(record); err != nil {
 			return err
 		}
 	}
