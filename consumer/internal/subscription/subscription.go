@@ -33,10 +33,12 @@ type Shard struct {
 // those whose updates and deletes must carry the whole old row.
 func New(tables, oldRows []string, shard Shard) (s *Subscription, err error) {
 	s = &Subscription{shard: shard, topics: map[string]bool{}}
-	if s.tables, err = parseTables(tables); err != nil {
+	s.tables, err = parseTables(tables)
+	if err != nil {
 		return nil, err
 	}
-	if s.oldRows, err = parseTables(oldRows); err != nil {
+	s.oldRows, err = parseTables(oldRows)
+	if err != nil {
 		return nil, err
 	}
 	for name := range s.oldRows {
@@ -103,8 +105,8 @@ func (s *Subscription) Filter(tables []unbottle.TableName) (kept []unbottle.Tabl
 }
 
 // Learn notes where the subscribed tables' records go, and returns the names of
-// all the state's tables. Unlike the other methods it changes the Subscription,
-// so only one goroutine at a time may call it and Runs.
+// all the state's tables. Learn and Runs belong to one goroutine at a time; the
+// other methods may be called from any.
 func (s *Subscription) Learn(state *wire.State) (live []unbottle.TableName) {
 	for _, table := range state.Tables {
 		live = append(live, table.Table)
