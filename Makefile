@@ -11,7 +11,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-quick test-versions test-upgrade record-release chaos bench lint api-check api-baseline up down deps
+.PHONY: help demo build dist test test-quick test-versions test-upgrade record-release chaos histories bench lint api-check api-baseline up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -40,7 +40,7 @@ test-quick: ## Run every test that needs no server
 
 test-versions: deps $(PG_VERSIONS:%=$(PG_CACHE)/postgres-%/bin/postgres) ## Run the round trips on Postgres 14, 18 and the installed one
 	for bin in $(PG_VERSIONS:%="$(PG_CACHE)/postgres-%/bin") "$$PG_BIN"; do \
-		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./internal/postgres/pgsource ./internal/postgres/verify || exit; \
+		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./test/histories ./internal/postgres/pgsource ./internal/postgres/verify || exit; \
 	done
 
 RELEASE ?= 213c1a7
@@ -52,9 +52,14 @@ record-release: deps ## Keep what RELEASE stores in test/compat/testdata
 
 SEED ?= 0
 FAULTS ?= 300
-chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run every fault scenario, then FAULTS random faults from SEED (0 picks one)
+HISTORIES ?= 2000
+chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run every fault scenario, then FAULTS random faults and HISTORIES histories from SEED (0 picks one)
 	PG17_BIN="$(PG_CACHE)/postgres-18/bin" go test ./test/chaos -tags chaos -count=1 -timeout=30m -parallel=4 -skip RandomFaults
 	go test ./test/chaos -v -count=1 -timeout=0 -run RandomFaults -long -seed=$(SEED) -faults=$(FAULTS)
+	$(MAKE) histories
+
+histories: deps ## Run HISTORIES random histories of migrations and writes from SEED (0 picks one)
+	go test ./test/histories -v -count=1 -timeout=0 -run TestHistories -seed=$(SEED) -histories=$(HISTORIES)
 
 bench: deps ## Measure unbottle and its peers on real servers (ARGS=-h lists the options)
 	go run ./scripts/bench $(ARGS)
