@@ -3,7 +3,6 @@ package consumer
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -73,10 +72,10 @@ func (c *Consumer) connectTo(ctx context.Context, namespace registry.Namespace) 
 	return c.client.Connect(ctx, func(conn *fetch.Conn, head marklog.Head) error {
 		c.opened = head.Mark
 		if head.Mark == nil {
-			return c.client.Emptied(head)
+			return retry.Again(c.client.Emptied(head)) // a producer may be about to write the first
 		}
 		if conn.Namespace.String() != namespace.ID {
-			return fmt.Errorf("%w: the registry gives %s the id %s, but these brokers hold %s; "+
+			return retry.Againf("%w: the registry gives %s the id %s, but these brokers hold %s; "+
 				"check the brokers' addresses, and start the producer so that it registers again",
 				unbottle.ErrNamespaceGone, namespace.Name, namespace.ID, conn.Namespace)
 		}

@@ -88,7 +88,7 @@ func checkServer(ctx context.Context, source *pgsource.Source) (pgcatalog.Server
 		return server, err
 	}
 	if server.Standby {
-		return server, errors.New("the source is a standby: point at the primary, or list both and add target_session_attrs=primary")
+		return server, retry.Againf("the source is a standby: point at the primary, or list both and add target_session_attrs=primary")
 	}
 	return server, retry.Permanent(errors.Join(server.Problems()...))
 }

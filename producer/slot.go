@@ -10,6 +10,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/startup"
 )
 
@@ -50,7 +51,7 @@ func (s *session) holdSlot(ctx context.Context, state *wire.State, from unbottle
 func (s *session) checkHolder(ctx context.Context, name string, pid uint32) error {
 	slot, err := s.source.Slot(ctx, s.cfg.Namespace, name)
 	if err == nil && (slot == nil || slot.Holder != pid) {
-		return errors.New("the source has dropped the connection without a word")
+		return retry.Againf("the source has dropped the connection without a word")
 	}
 	return err
 }

@@ -129,6 +129,7 @@ func (r *Registry) Watch(ctx context.Context, name string) iter.Seq2[Namespace, 
 		}
 		outage := r.store.Outage("watching the registry")
 		var last store.Snapshot
+		var tries retry.Tries
 		for first, failed := true, false; ; {
 			var now store.Snapshot
 			var err error
@@ -137,6 +138,7 @@ func (r *Registry) Watch(ctx context.Context, name string) iter.Seq2[Namespace, 
 			} else {
 				now, err = r.store.Next(ctx, name, last)
 			}
+			err = tries.Count(err)
 			failed = err != nil
 			if failed && (ctx.Err() != nil || !retry.Transient(err)) {
 				yield(Namespace{}, err)

@@ -16,6 +16,8 @@ func TestImportRules(t *testing.T) {
 	for _, rule := range []struct{ name, packages, banned string }{
 		{"the command holds no test infrastructure or installer", "cmd/unbottle", `^testing$|testify|/internal/testenv|/scripts/`},
 		{"the library starts no server", "producer/... consumer/... registry/...", `/internal/(throwaway|testenv|demo)|/kfake`},
+		{"Postgres's side knows nothing of Kafka's", "internal/postgres/...", `/internal/format/(wire|rowcodec)|/internal/kafka`},
+		{"the public cores know no server", "reorder watermark", `/pgconn$|franz-go|/internal/(kafka|postgres|format/wire)`},
 		{"the stored formats do no I/O", "internal/format/...", `/pgconn$|franz-go|/internal/kafka`},
 	} {
 		t.Run(rule.name, func(t *testing.T) {

@@ -166,7 +166,7 @@ func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *un
 			return "", retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
 		}
 		if session.Conn.IsClosed() { // whatever the handler made of that
-			return "", fmt.Errorf("lost the target during %s: %s", describeTransaction(txn), err.Error())
+			return "", retry.Againf("lost the target during %s: %s", describeTransaction(txn), err.Error())
 		}
 		// A rival's commit, or an operator's move, makes the failure moot.
 		if restart, err := session.Check(ctx); restart != "" || err != nil {

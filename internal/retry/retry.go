@@ -1,66 +1,19 @@
-// Package retry tells errors that may pass from those that will not, and rides
-// out the first kind, aloud.
+// Package retry decides what an error is worth, and tries again, aloud. There are
+// three kinds:
+//
+//   - A permanent error ends the work at once: see [Transient].
+//   - An [Outage] is ridden out for ever.
+//   - Any other is unknown. It gets a few tries, and then becomes permanent.
+//
+// So code that makes an error which is meant to pass must mark it with [Again].
 package retry
 
 import (
 	"context"
-	"crypto/tls"
-	"errors"
-	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"strings"
 	"time"
 )
-
-type permanent struct{ error }
-
-func (p permanent) Unwrap() error { return p.error }
-
-// Permanent marks an error that retrying cannot cure. It keeps nil as it is.
-func Permanent(err error) error {
-	if err == nil {
-		return nil
-	}
-	return permanent{err}
-}
-
-// Permanentf is Permanent(fmt.Errorf(...)).
-func Permanentf(format string, args ...any) error { return permanent{fmt.Errorf(format, args...)} }
-
-// Transient reports whether trying again may help. It may, unless the error is
-// marked Permanent, or is a refusal by Postgres or of a certificate.
-func Transient(err error) bool {
-	if _, ok := errors.AsType[permanent](err); ok {
-		return false
-	}
-	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		return false
-	}
-	var postgres interface{ SQLState() string }
-	if !errors.As(err, &postgres) {
-		return true
-	}
-	for _, code := range transientStates {
-		if strings.HasPrefix(postgres.SQLState(), code) {
-			return true
-		}
-	}
-	return false
-}
-
-var transientStates = []string{
-	"08",    // connection exception
-	"25P03", // idle in a transaction for too long
-	"40",    // serialization failure, deadlock
-	"53000", // insufficient resources
-	"53100", // disk full
-	"53200", // out of memory
-	"53300", // too many connections
-	"55006", // object in use
-	"55P03", // lock not available
-	"57",    // shutdown, cancellation, other intervention
-}
 
 // StartupGrace is how long a dependency may be unreachable at the start before
 // that is taken for a wrong address and not for an outage.
@@ -71,14 +24,49 @@ const (
 	maxDelay   = 3 * time.Second
 )
 
+const (
+	maxUnknownFailures = 5
+	// unknownDelay spreads those over some seconds, in case they are a short outage.
+	unknownDelay = time.Second
+	// forgetAfter keeps failures that lie far apart from adding up.
+	forgetAfter = time.Hour
+)
+
+// Tries counts the unknown errors of something that is retried. The zero value is
+// ready to use.
+type Tries struct {
+	failures int
+	last     time.Time
+}
+
+// Count returns err, made permanent if it is one unknown error too many. Outages
+// in between do not start the count anew, but a success does.
+func (t *Tries) Count(err error) error {
+	if err == nil || time.Since(t.last) > forgetAfter {
+		t.failures = 0
+	}
+	if err == nil || !Transient(err) || Outage(err) {
+		return err
+	}
+	t.failures++
+	t.last = time.Now()
+	if t.failures < maxUnknownFailures {
+		return err
+	}
+	return Permanentf("%w; gave up after %d tries, as this is not known to be an outage: "+
+		"look in the servers' logs, start again, and report it if it stays", err, t.failures)
+}
+
 // Loop calls attempt until it succeeds, fails for good, or ctx ends, and logs
 // each failure. Until some attempt has called connected, it gives up once
 // StartupGrace has passed.
 func Loop(ctx context.Context, log *slog.Logger, what string, attempt func(connected func()) error) error {
-	begun, everConnected, delay := time.Now(), false, firstDelay
+	var tries Tries
+	var everConnected bool
+	begun, delay := time.Now(), firstDelay
 	for {
 		started := time.Now()
-		err := attempt(func() { everConnected = true })
+		err := tries.Count(attempt(func() { everConnected = true }))
 		switch {
 		case err == nil:
 			return nil
@@ -86,6 +74,8 @@ func Loop(ctx context.Context, log *slog.Logger, what string, attempt func(conne
 			return ctx.Err()
 		case !Transient(err), !everConnected && time.Since(begun) > StartupGrace:
 			return err
+		case !Outage(err):
+			delay = max(delay, unknownDelay)
 		case time.Since(started) > 2*maxDelay:
 			delay = firstDelay
 		}

@@ -7,11 +7,10 @@ import (
 	"cmp"
 	"encoding/binary"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"os"
-
-	"github.com/unbottle/unbottle/internal/retry"
 )
 
 const (
@@ -75,9 +74,15 @@ func (f *File) Read(from, to int64) iter.Seq2[[]byte, error] {
 func (f *File) Close() { _ = f.file.Close() } // nothing in it is wanted any more
 
 func (f *File) failure(verb string, err error) error {
-	return retry.Permanentf("%s a spill file in %s: %w; it needs a writable directory with room for "+
-		"the largest transaction: free some space, or choose another spill directory", verb, f.dir, err)
+	return diskError{fmt.Errorf("%s a spill file in %s: %w; it needs a writable directory with room for "+
+		"the largest transaction: free some space, or choose another spill directory", verb, f.dir, err)}
 }
+
+// diskError is one that package retry does not try again.
+type diskError struct{ error }
+
+func (diskError) Permanent()      {}
+func (e diskError) Unwrap() error { return e.error }
 
 // Reader is the pull form of [File.Read]. Several may be open on one File.
 type Reader struct {

@@ -2,11 +2,11 @@ package fetch
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/watermark"
 )
 
@@ -94,7 +94,7 @@ func checkAnswered(ctx context.Context, kafka *kafkaio.Client, first *kafkaio.Fe
 	if first.Offset >= end {
 		return runs.Loss(watermark.Partition(first.Partition), first.Offset, "a mark names this record, but the partition ends at offset %d", end)
 	}
-	return fmt.Errorf("topic %s, partition %d gave no records at offset %d, though it reaches %d",
+	return retry.Againf("topic %s, partition %d gave no records at offset %d, though it reaches %d",
 		first.Partition.Topic, first.Partition.Number, first.Offset, end)
 }
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -109,9 +110,25 @@ var incurable = map[*kerr.Error]string{
 	kerr.UnsupportedVersion:         "upgrade Kafka",
 }
 
-// Classify marks an incurable refusal as permanent, and adds the remedy.
+// passing lists the refusals that Kafka does not call retriable, but that end with
+// a new client or with the group's next generation.
+var passing = []*kerr.Error{
+	kerr.BrokerNotAvailable, kerr.UnknownProducerID, kerr.OutOfOrderSequenceNumber, kerr.DuplicateSequenceNumber,
+	kerr.InvalidProducerEpoch, kerr.InvalidProducerIDMapping, kerr.ProducerFenced, kerr.TopicAlreadyExists,
+	kerr.RebalanceInProgress, kerr.IllegalGeneration, kerr.UnknownMemberID, kerr.MemberIDRequired,
+	kerr.FencedMemberEpoch, kerr.StaleMemberEpoch,
+}
+
+// Classify tells package retry what an error of the Kafka client is, and adds the
+// remedy to an incurable refusal. The client does not export most of its own
+// errors, which are about connections, so all but a refusal counts as an outage.
 func Classify(err error) error {
-	if refusal, ok := errors.AsType[*kerr.Error](err); ok && incurable[refusal] != "" && retry.Transient(err) {
+	refusal, refused := errors.AsType[*kerr.Error](err)
+	switch {
+	case !retry.Transient(err):
+	case !refused, slices.Contains(passing, refusal):
+		return retry.Again(err)
+	case incurable[refusal] != "":
 		return retry.Permanentf("%w; %s", err, incurable[refusal])
 	}
 	return err
@@ -142,4 +159,4 @@ func (c *Client) Append(ctx context.Context, topic string, key, value []byte) (i
 
 // ErrOffsetUnknown means that a broker took a record for a repeat and did not
 // say where the original is.
-var ErrOffsetUnknown = errors.New("the broker did not report the record's offset")
+var ErrOffsetUnknown = retry.Againf("the broker did not report the record's offset")

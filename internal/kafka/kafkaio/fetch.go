@@ -178,7 +178,7 @@ func (c *Client) Scan(ctx context.Context, topic string, from, to int64) iter.Se
 		for offset := from; offset < to; {
 			records, next, err := c.Read(ctx, topic, offset, time.Second)
 			if err == nil && next == offset {
-				err = fmt.Errorf("topic %s gave no records at offset %d, though it reached %d", topic, offset, to)
+				err = retry.Againf("topic %s gave no records at offset %d, though it reached %d", topic, offset, to)
 			}
 			if err != nil {
 				yield(nil, err)

@@ -2,7 +2,6 @@ package marklog
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,7 +11,7 @@ import (
 
 // ErrFenced means that a mark did not count, because something else was
 // appended first. Its writer must start over from a new scan.
-var ErrFenced = errors.New("another producer has written to the log")
+var ErrFenced = retry.Againf("another producer has written to the log")
 
 // Writer extends the chain. After any error it must not be used again.
 type Writer struct {

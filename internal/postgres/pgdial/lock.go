@@ -47,7 +47,7 @@ func WithLock(ctx context.Context, role, url, name string, standby func(), work 
 	renewed := make(chan struct{})
 	go func() {
 		defer close(renewed)
-		lose(fmt.Errorf("lost the connection that holds the %s's lock: %w", role, renew(held, conn)))
+		lose(retry.Againf("lost the connection that holds the %s's lock: %w", role, renew(held, conn)))
 	}()
 	err = work(held)
 	if err != nil && held.Err() != nil && retry.Transient(err) {

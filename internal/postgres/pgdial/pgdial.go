@@ -103,7 +103,7 @@ func ConnectConfig(ctx context.Context, role string, cfg *pgx.ConnConfig) (*pgx.
 	maps.DeleteFunc(startUp.RuntimeParams, func(name, _ string) bool { return strings.EqualFold(name, lcMonetary) })
 	conn, err := pgx.ConnectConfig(ctx, startUp)
 	if err != nil {
-		return nil, fmt.Errorf("connect to the %s: %w; %s", role, oneLine{err}, connectRemedy(err))
+		return nil, retry.Againf("connect to the %s: %w; %s", role, oneLine{err}, connectRemedy(err))
 	}
 	ctx, cancel := context.WithTimeout(ctx, max(Lease, cfg.ConnectTimeout))
 	defer cancel()

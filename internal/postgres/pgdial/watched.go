@@ -2,7 +2,6 @@ package pgdial
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"net"
 	"sync"
@@ -18,7 +17,7 @@ import (
 // byte moving, before the server is asked why.
 const silenceLimit = 8
 
-var errHalfOpen = errors.New("the connection is half open")
+var errHalfOpen = retry.Againf("the connection is half open")
 
 // Watched is a connection that fails once it is half open. A timeout would not
 // do, since a statement may rightly run or wait for hours. So after a silence it

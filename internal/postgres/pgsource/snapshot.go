@@ -2,7 +2,6 @@ package pgsource
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -13,6 +12,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
+	"github.com/unbottle/unbottle/internal/retry"
 )
 
 // pagesPerJob splits a large table between workers: 32 MB at the usual page size.
@@ -20,7 +20,7 @@ const pagesPerJob = 4096
 
 // ErrSnapshotOutrun means that a migration got to a table between the snapshot
 // and its copy. A new snapshot will do.
-var ErrSnapshotOutrun = errors.New("a migration got in the way of the snapshot")
+var ErrSnapshotOutrun = retry.Againf("a migration got in the way of the snapshot")
 
 // Snapshot is the database as it was after the commits before LSN.
 type Snapshot struct {
@@ -43,7 +43,7 @@ func (s *Source) importSnapshot(ctx context.Context, name string) (*pgdial.Watch
 	if err := importer.Conn.PgConn().Exec(ctx, begin).Close(); err != nil {
 		importer.Close()
 		// The exporter's connection was cut, whatever the error's class says.
-		return nil, fmt.Errorf("import a snapshot: %s", err.Error())
+		return nil, retry.Againf("import a snapshot: %s", err.Error())
 	}
 	return importer, nil
 }

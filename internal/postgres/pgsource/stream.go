@@ -15,6 +15,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/retry"
 )
 
 const (
@@ -142,7 +143,7 @@ func (s *Stream) receive() ([]byte, error) {
 				return nil, fmt.Errorf("%w: %s", ErrPublicationMissing, message.Message)
 			}
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
-			return nil, errors.New("the server ended it")
+			return nil, retry.Againf("the server ended it")
 		}
 	}
 }

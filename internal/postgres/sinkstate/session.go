@@ -2,7 +2,6 @@ package sinkstate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"strconv"
@@ -111,7 +110,7 @@ func (s *Session) evictPredecessor(ctx context.Context) error {
 		}
 		_, err := s.Conn.Exec(ctx, "SELECT pg_catalog.pg_terminate_backend(pid) FROM ("+ownerOf+") writer", writerKey(s.name))
 		if pgdial.Code(err) == insufficientPrivilege { // not wrapped, so that it is tried again
-			return errors.New("an earlier process of this sink is still connected, under a role whose sessions this one may not end: " +
+			return retry.Againf("an earlier process of this sink is still connected, under a role whose sessions this one may not end: " +
 				"stop it, and run all of a sink's processes under one role")
 		}
 		if err != nil {

@@ -25,7 +25,7 @@ var (
 	ErrOwned = errors.New("belongs to another database")
 	// ErrSuperseded means that a producer of a higher epoch has published. It
 	// is not permanent: starting over gives a producer a higher epoch still.
-	ErrSuperseded = errors.New("has a newer producer")
+	ErrSuperseded = retry.Againf("has a newer producer")
 )
 
 // Writer is a registry that can be written. It is safe for concurrent use.

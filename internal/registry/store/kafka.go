@@ -78,7 +78,7 @@ func (k *kafka) close() {
 }
 
 // errReplaced means that what was read of the topic no longer holds.
-var errReplaced = errors.New("topic " + KafkaTopic + " was deleted or truncated")
+var errReplaced = retry.Againf("topic %s was deleted or truncated", KafkaTopic)
 
 // catchUp replays what is new in the topic, or all of it if it was replaced.
 func (k *kafka) catchUp(ctx context.Context) error {
@@ -127,7 +127,7 @@ func (k *kafka) replay(ctx context.Context) error {
 	for {
 		records, next, err := k.client.Read(ctx, KafkaTopic, k.next, 0)
 		if err == nil && next == k.next && next < end {
-			err = fmt.Errorf("topic %s gave no records at offset %d, though it reached %d", KafkaTopic, next, end)
+			err = retry.Againf("topic %s gave no records at offset %d, though it reached %d", KafkaTopic, next, end)
 		}
 		if err != nil || next == k.next {
 			return err

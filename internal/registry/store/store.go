@@ -9,7 +9,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"errors"
 	"log/slog"
 	"maps"
 	"strings"
@@ -32,7 +31,7 @@ const connectTimeout = 4 * time.Second
 
 var (
 	// ErrConflict means that a write met another: read again and start over.
-	ErrConflict = errors.New("another process is changing the registry")
+	ErrConflict = retry.Againf("another process is changing the registry")
 	// ErrClosed is what calls return after Close.
 	ErrClosed = retry.Permanentf("the registry is closed")
 )

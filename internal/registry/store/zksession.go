@@ -70,7 +70,7 @@ func (z *zooKeeper) dial(ctx context.Context) (*session, error) {
 		}
 	}
 	if first == nil {
-		return nil, fmt.Errorf("reach ZooKeeper at %s: %w; check the address, that ZooKeeper is running "+
+		return nil, retry.Againf("reach ZooKeeper at %s: %w; check the address, that ZooKeeper is running "+
 			"with a quorum, and the TLS settings", z.address, failure)
 	}
 	return first, nil

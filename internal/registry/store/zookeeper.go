@@ -183,6 +183,9 @@ func (z *zooKeeper) explain(action string, err error) error {
 	case errors.Is(err, zk.ErrNotEmpty), errors.Is(err, zk.ErrBadVersion),
 		errors.Is(err, zk.ErrNodeExists), errors.Is(err, zk.ErrNoNode):
 		return fmt.Errorf("%s: %w (%w)", action, ErrConflict, err)
+	case errors.Is(err, zk.ErrInvalidACL), errors.Is(err, zk.ErrInvalidPath), errors.Is(err, zk.ErrBadArguments),
+		errors.Is(err, zk.ErrNoChildrenForEphemerals):
+		return retry.Permanentf("%s at %s: %w; check the chroot, which must be a persistent node", action, z.address, err)
 	}
-	return fmt.Errorf("%s at %s: %w; check that ZooKeeper is running and admits this client", action, z.address, err)
+	return retry.Againf("%s at %s: %w; check that ZooKeeper is running and admits this client", action, z.address, err)
 }

@@ -4,7 +4,6 @@ package catalogwatch
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"time"
 
@@ -122,7 +121,7 @@ func (w *Watcher) poll(ctx context.Context) error {
 func untilVisible(ctx context.Context, version *pgcatalog.Version, xid uint32, look func(context.Context) error) error {
 	for tries := 0; !version.Sees(xid); tries++ {
 		if tries == visibilityTries {
-			return fmt.Errorf("transaction %d is committed but not yet visible: check the source's synchronous standbys", xid)
+			return retry.Againf("transaction %d is committed but not yet visible: check the source's synchronous standbys", xid)
 		}
 		if tries > 1 {
 			_ = retry.Sleep(ctx, time.Duration(tries)*time.Millisecond) // the look notices if ctx has ended

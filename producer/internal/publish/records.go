@@ -2,7 +2,6 @@ package publish
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 )
 
@@ -127,5 +127,5 @@ func (p *Publisher) flush(ctx context.Context) error {
 		p.cfg.Log.Warn("Kafka has not acknowledged some records; check its brokers and in-sync replicas",
 			"waited", time.Since(begun).Round(time.Second))
 	}
-	return errors.New("Kafka has not acknowledged some records") //nolint:staticcheck // a proper noun
+	return retry.Againf("Kafka has not acknowledged some records")
 }

@@ -4,7 +4,6 @@ package requests
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"sync"
@@ -48,7 +47,7 @@ func (in *Inbox) Poll(ctx context.Context) error {
 	records, next, err := in.client.Read(ctx, in.topic, in.next, 0)
 	if err != nil {
 		// Not even a lost topic is final here: the next session makes it again.
-		return errors.New("read " + in.topic + ": " + err.Error())
+		return retry.Againf("read %s: %s", in.topic, err.Error())
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()

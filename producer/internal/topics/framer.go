@@ -5,7 +5,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 
@@ -105,7 +104,7 @@ func explainRegistry(doing string, err error) error {
 		return nil
 	case !refused, refusal.StatusCode >= http.StatusInternalServerError, refusal.StatusCode == http.StatusTooManyRequests,
 		refusal.StatusCode == http.StatusRequestTimeout:
-		return fmt.Errorf("%s: %w; check its URL, and that it is running", doing, err)
+		return retry.Againf("%s: %w; check its URL, and that it is running", doing, err)
 	case refusal.StatusCode == http.StatusConflict:
 		return retry.Permanentf("%s: %w; a column's type has changed, so set the subject's compatibility to NONE", doing, err)
 	}

@@ -5,7 +5,6 @@ package topics
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -165,7 +164,7 @@ func (t *Topics) RaiseLimit(ctx context.Context, tooLarge *encode.TopicLimitErro
 	case tooLarge.Bytes > largestBatch-kafkaDefaultBatch:
 		return retry.Permanentf("%w, and over any that Kafka allows: leave the table out with --exclude", tooLarge)
 	case err == nil:
-		return fmt.Errorf("%w, which is now raised to %s", tooLarge, limit)
+		return retry.Againf("%w, which is now raised to %s", tooLarge, limit)
 	case retry.Transient(err):
 		return err
 	}
