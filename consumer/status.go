@@ -18,6 +18,7 @@ const headTimeout = 2 * time.Second
 // Status is where a consumer stands. Lags in bytes are distances in the source's
 // write-ahead log, behind Head.
 type Status struct {
+	Namespace string `json:"namespace"`
 	// Head is how far the producer has published, and HeadTime when it said so.
 	// A live producer says so at least every ten seconds.
 	Head     unbottle.LSN `json:"head"`
@@ -97,7 +98,8 @@ func (c *Consumer) status() Status {
 	shown, head := c.progress.view(), c.client.LastHead()
 	at, report := shown.handled, shown.report
 	s := Status{
-		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
+		Namespace: c.config.Namespace,
+		Head:      head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
 		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),

@@ -1,6 +1,6 @@
 # Prometheus rules for `unbottle produce --listen` and `unbottle apply --listen`.
 # They expect the scrape job to be named "unbottle". Adjust the thresholds to your
-# disks and your patience; docs/runbook.md says what to do.
+# disks and your needs; docs/runbook.md says what to do.
 groups:
   - name: unbottle
     rules:
@@ -59,14 +59,14 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Sink {{ $labels.sink }} waits for DDL on its target or for a snapshot; its log says which."
+          summary: "Sink {{ $labels.sink }} waits for DDL on its target, a lock there or a snapshot; `unbottle status` says which."
 
       - alert: UnbottleSinkLagging
-        expr: unbottle_consumer_lag_seconds > 300
+        expr: unbottle_sink_lag_seconds > 300
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Sink {{ $labels.sink }} is {{ $value | humanizeDuration }} behind the producer."
+          summary: "Sink {{ $labels.sink }} is {{ $value | humanizeDuration }} behind the source."
 
       - alert: UnbottleStreamSilent
         expr: time() - unbottle_consumer_head_timestamp_seconds > 300

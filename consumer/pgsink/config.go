@@ -17,7 +17,8 @@ type Source interface {
 	// Follow yields the transactions after from, or from the source's own start if
 	// that is zero, and Idle ones that report progress. Its errors are final. It is
 	// called again, once the previous iteration has ended, whenever the sink goes
-	// back to its saved position.
+	// back to its saved position. Each transaction needs a Position after the last,
+	// so a Source that wraps another must pass its positions on.
 	Follow(ctx context.Context, from unbottle.Position) iter.Seq2[*unbottle.Transaction, error]
 }
 

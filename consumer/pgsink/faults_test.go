@@ -54,9 +54,7 @@ func (l *lab) block(next ct.Change) (txn *unbottle.Transaction, release func()) 
 	_, err := blocker.Exec(l.Context(), "BEGIN; LOCK journal")
 	require.NoError(l, err)
 	txn = l.Commit(next)
-	l.eventually("the sink to block", func() bool {
-		return l.db.Query(l, "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'") == "1"
-	})
+	l.awaitBlocked(1)
 	return txn, func() { blocker.Close(l.Context()) }
 }
 

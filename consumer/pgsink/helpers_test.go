@@ -5,6 +5,8 @@ import (
 	"errors"
 	"log/slog"
 	"net/url"
+	"regexp"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -182,4 +184,32 @@ func (l *lab) useProxy() (proxy *faultproxy.Proxy) {
 		u.RawQuery = "sslmode=disable"
 	})
 	return proxy
+}
+
+// rival returns a lab with another sink and another source, on the same target.
+func (l *lab) rival() *lab {
+	other := labOn(l.T, l.db, "")
+	other.cfg.Name = "rival"
+	return other
+}
+
+// awaitDDL returns the DDL that the running sink waits for.
+func (l *lab) awaitDDL(reason string) string {
+	l.Helper()
+	l.eventually("a wait because "+reason, func() bool { return strings.Contains(l.state().Waiting, reason) })
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	logged := regexp.MustCompile(`waiting until .* ddl=(".*")`).FindAllStringSubmatch(l.log.String(), -1)
+	require.NotEmpty(l, logged)
+	ddl, err := strconv.Unquote(logged[len(logged)-1][1])
+	require.NoError(l, err)
+	return ddl
+}
+
+// carryOut runs the SQL that an error ends with.
+func (l *lab) carryOut(err error) {
+	l.Helper()
+	l.expectError(err, "run in the target: ")
+	_, sql, _ := strings.Cut(err.Error(), "run in the target: ")
+	l.db.Exec(l, sql)
 }

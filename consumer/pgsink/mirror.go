@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -25,11 +25,16 @@ type MirrorOptions struct {
 	// Repair gets past a [DriftError]. Mirror skips the changes to these tables, and
 	// commits nothing, until a snapshot has replaced them.
 	Repair []unbottle.TableName
+	// AcceptLoss names, for each table, columns whose values the target may round, cut
+	// or compute for itself. For any other such column, Mirror logs the DDL that would
+	// help and waits. Evolve leaves these columns as they are.
+	AcceptLoss map[unbottle.TableName][]string
 }
 
 // Mirror keeps the target's tables equal to the source's tables of the same name.
 // Every state that a reader sees is one that the source had. Columns are matched
-// by name, and the target may have more of them.
+// by name, and the target may have more of them. The sink owns the tables that it
+// mirrors, and refuses those of another.
 //
 // It returns nil at Config.Until or if the source ends, ctx's error if ctx ends, a
 // [*DriftError] if a change does not fit the target's rows, and otherwise the
@@ -40,7 +45,10 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	if err != nil {
 		return err
 	}
-	m := &mirrorer{options: options, log: s.log, progress: s.progress}
+	m := &mirrorer{source: cfg.Source, log: s.log, progress: s.progress, options: mirror.Options{
+		Evolve: options.Evolve, Replace: options.Replace, AcceptLoss: options.AcceptLoss,
+		Diverging: mirror.Columns{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
+	}}
 	s.source = &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress}
 	err = s.run(ctx, m)
 	if drift, ok := errors.AsType[*DriftError](err); ok {
@@ -51,7 +59,8 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 
 // mirrorer holds what one pass of Mirror leaves for the next.
 type mirrorer struct {
-	options  MirrorOptions
+	options  mirror.Options
+	source   Source // as the caller gave it
 	log      *slog.Logger
 	progress *reporter
 
@@ -61,11 +70,11 @@ type mirrorer struct {
 }
 
 func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
-	target, err := mirror.Open(ctx, session, mirror.Options{Evolve: m.options.Evolve, Replace: m.options.Replace, Log: m.log})
+	target, err := mirror.Open(ctx, session, m.options)
 	if err != nil {
 		return passEnd{}, err
 	}
-	p := &pipeline{session: session, target: target, suspect: m.suspect, log: m.log, progress: m.progress}
+	p := &pipeline{session: session, target: target, origin: m.source, suspect: m.suspect, log: m.log, progress: m.progress}
 	stopped := p.run(ctx, source)
 	if stopped == nil {
 		return passEnd{idle: p.pending.idle}, session.RollBack(ctx) // what is not whole never will be
@@ -93,6 +102,12 @@ func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, targ
 		m.log.Warn("a batch failed; applying it change by change", "error", stopped.BatchFailure)
 		m.suspect = stopped.at.Position
 		return "a batch failed", nil
+	case stopped.Computed != nil:
+		table := stopped.Computed.Table
+		if !slices.Contains(m.options.Diverging[table], stopped.Computed.Column) {
+			m.options.Diverging[table] = append(m.options.Diverging[table], stopped.Computed.Column)
+		}
+		return "the target computes a column", nil
 	case len(stopped.Unfit) > 0:
 		return m.awaitDDL(ctx, session, target, stopped)
 	}
@@ -101,19 +116,24 @@ func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, targ
 
 // awaitDDL returns once someone has made the target fit the source's tables.
 func (m *mirrorer) awaitDDL(ctx context.Context, session *sinkstate.Session, target *mirror.Target, stopped *stop) (sinkstate.Restart, error) {
-	var texts, fixes []string
+	var all []mirror.Problem
 	for _, table := range stopped.Unfit {
 		needs, err := target.Needs(ctx, table)
 		if err != nil {
 			return "", err
 		}
-		for _, need := range needs {
-			texts, fixes = append(texts, need.Text), append(fixes, need.Fix)
-		}
+		all = append(all, needs...)
 	}
-	what := strings.Join(texts, "; ")
-	m.log.Warn(what+"; waiting until it has them (or use --evolve)", "lsn", stopped.at.LSN, "ddl", strings.Join(fixes, " "))
-	m.progress.waitFor(what)
+	if len(all) == 0 {
+		return mirror.Altered, nil
+	}
+	why, ddl := mirror.Summary(all)
+	message := why + "; waiting until this DDL is run in the target"
+	if !m.options.Evolve {
+		message += " (or use --evolve)"
+	}
+	m.log.Warn(message, "lsn", stopped.at.LSN, "ddl", ddl)
+	m.progress.waitFor(sinkstate.Waiting{For: sinkstate.ForDDL, Text: "DDL on the target, because " + why + ": " + ddl})
 
 	for rest := stopped.Unfit; len(rest) > 0; {
 		needs, err := target.Needs(ctx, rest[0])
@@ -130,8 +150,9 @@ func (m *mirrorer) awaitDDL(ctx context.Context, session *sinkstate.Session, tar
 		if restart, err := session.Check(ctx); restart != "" || err != nil {
 			return restart, err
 		}
+		m.progress.saved(session)
 	}
-	m.log.Info("the target now has the tables and columns; going on")
+	m.log.Info("the target now fits the source; going on")
 	return mirror.Altered, nil
 }
 

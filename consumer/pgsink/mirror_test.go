@@ -117,7 +117,7 @@ func TestStaleTablesHoldBackEveryCommit(t *testing.T) {
 	l.eventually("the wait", func() bool { return strings.Contains(l.state().Waiting, "public.items") })
 	l.expect("SELECT count(*) FROM others", "0")
 	// An open write would block a snapshot on the same server.
-	l.expect("SELECT count(backend_xid) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'", "0")
+	l.expect("SELECT count(backend_xid) FROM pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend' AND query NOT LIKE 'INSERT INTO unbottle.sinks%'", "0")
 
 	l.await(l.Snapshot(tables(items), insert(9)))
 	l.expect("SELECT items.id, others.id, items.xmin = others.xmin FROM items, others", "9|1|t")
@@ -160,7 +160,7 @@ func TestMissingTablesAndColumnsAreWaitedFor(t *testing.T) {
 
 func TestDDLOnTheTargetIsNoticed(t *testing.T) {
 	l := newLab(t, "CREATE TABLE items (id int PRIMARY KEY, v date)")
-	l.startMirror(plainly)
+	l.startMirror(pgsink.MirrorOptions{AcceptLoss: map[unbottle.TableName][]string{items.TableName: {"v"}}})
 	l.await(l.Commit(insert(1), update(1, "2020-01-01")))
 	// The prepared statement would cut this to a date, without any error.
 	l.db.Exec(t, "ALTER TABLE items ALTER v TYPE timestamp")
@@ -209,7 +209,7 @@ func TestLeastPrivileges(t *testing.T) {
 	// Each first fix is what the next check finds wanting, until it finds nothing.
 	var fixes []string
 	for {
-		problems, err := mirror.Check(t.Context(), l.cfg.Target, tables(items, parts), false)
+		problems, _, err := mirror.Check(t.Context(), mirror.Checkup{URL: l.cfg.Target, Sink: "test", Tables: tables(items, parts)})
 		require.NoError(l, err)
 		if len(problems) == 0 || len(fixes) > 5 {
 			break

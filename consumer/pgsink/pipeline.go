@@ -17,6 +17,7 @@ import (
 type pipeline struct {
 	session  *sinkstate.Session
 	target   *mirror.Target
+	origin   Source            // asked what it streams
 	suspect  unbottle.Position // see mirrorer
 	log      *slog.Logger
 	progress *reporter
@@ -147,14 +148,19 @@ func (p *pipeline) addPart(ctx context.Context, part part) *stop {
 }
 
 func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
+	if p.latest == nil { // the source has accepted the position
+		if err := p.target.Enrol(ctx, describeStream(ctx, p.origin)); err != nil {
+			return &stop{err: err}
+		}
+	}
 	p.latest = txn
 	p.pending.begin(txn)
 	if txn.Idle {
 		return nil
 	}
-	p.oneByOne = !p.suspect.IsZero() && txn.Position.Compare(p.suspect) <= 0
-	for _, name := range txn.Removes {
-		p.log.Info("a table is no longer published; its rows stay in the target", "table", name.String(), "lsn", txn.LSN)
+	p.oneByOne = sameNamespace(txn.Position, p.suspect) && txn.Position.Compare(p.suspect) <= 0
+	if stopped := p.retire(ctx, txn.Removes); stopped != nil {
+		return stopped
 	}
 	if len(txn.Replaces) == 0 {
 		return nil
@@ -169,12 +175,12 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
 }
 
 func (p *pipeline) addChange(ctx context.Context, txn *unbottle.Transaction, change *unbottle.Change) *stop {
-	binding := p.target.Binding(change.Table)
+	binding := p.target.Binding(txn, change)
 	if binding == nil {
 		if stopped := p.bind(ctx, []*unbottle.Table{change.Table}, change.Op == unbottle.Truncate); stopped != nil {
 			return stopped
 		}
-		binding = p.target.Binding(change.Table)
+		binding = p.target.Binding(txn, change)
 	}
 	op, err := binding.Op(txn, change)
 	if err != nil {
@@ -188,7 +194,18 @@ func (p *pipeline) bind(ctx context.Context, tables []*unbottle.Table, replacing
 	if stopped := p.settle(ctx); stopped != nil {
 		return stopped
 	}
-	outcome, err := p.target.Bind(ctx, tables, replacing)
+	outcome, err := p.target.Bind(ctx, p.latest, tables, replacing)
+	return stopAt(p.latest, outcome, err)
+}
+
+func (p *pipeline) retire(ctx context.Context, tables []unbottle.TableName) *stop {
+	if len(tables) == 0 {
+		return nil
+	}
+	if stopped := p.settle(ctx); stopped != nil {
+		return stopped
+	}
+	outcome, err := p.target.Retire(ctx, tables)
 	return stopAt(p.latest, outcome, err)
 }
 

@@ -1,6 +1,7 @@
 package pgsink
 
 import (
+	"cmp"
 	"sync"
 	"time"
 
@@ -13,14 +14,19 @@ type Progress struct {
 	// Active is set while this process applies, and Standby while another does.
 	// With neither, it is connecting.
 	Active, Standby bool
-	// Waiting says what an active sink waits for, other than input: tables that the
-	// target lacks, or a snapshot of stale ones.
-	Waiting string
+	// Waiting says in words what an active sink waits for, other than input, and
+	// WaitingFor is then "ddl", "lock" or "snapshot". BlockingPID is the process of
+	// the target that holds the lock.
+	Waiting, WaitingFor string
+	BlockingPID         int
 
 	// Position is the committed position, and CommitTime the source's time of the
 	// last transaction before it.
 	Position   unbottle.Position
 	CommitTime time.Time
+	// PendingSince is the source's time, to about a second, of the oldest transaction
+	// that has been read and not committed. It is zero if there is none.
+	PendingSince time.Time
 	// Transactions and Changes count what this process has committed.
 	Transactions, Changes int64
 	// SnapshotRows counts the rows that Mirror has written of its latest snapshot,
@@ -37,14 +43,23 @@ type Progress struct {
 type reporter struct {
 	onProgress func(Progress)
 
+	backlog backlog
+
 	mu      sync.Mutex
 	current Progress
+	// waiting is what the sink knows that it waits for, and lock what the target says.
+	waiting, lock sinkstate.Waiting
+	// signsOfLife counts the commits and heartbeats.
+	signsOfLife int
 }
 
 func (r *reporter) update(change func(*Progress)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.current)
+	shown := cmp.Or(r.lock, r.waiting)
+	r.current.Waiting, r.current.WaitingFor, r.current.BlockingPID = shown.Text, shown.For, shown.BlockingPID
+	r.current.PendingSince = r.backlog.oldest()
 	if r.onProgress != nil {
 		r.onProgress(r.current)
 	}
@@ -53,13 +68,14 @@ func (r *reporter) update(change func(*Progress)) {
 // opened reports where a new session begins.
 func (r *reporter) opened(session *sinkstate.Session) {
 	r.committed(sinkstate.Advance{Position: session.Position(), CommitTime: session.CommitTime()})
-	r.waitFor("")
+	r.waitFor(sinkstate.Waiting{})
 }
 
 // saved reports the idle progress that a session may have saved.
 func (r *reporter) saved(session *sinkstate.Session) {
 	r.mu.Lock()
 	known := r.current.Position
+	r.signsOfLife++
 	r.mu.Unlock()
 	if session.Position() != known {
 		r.committed(sinkstate.Advance{Position: session.Position()})
@@ -67,7 +83,10 @@ func (r *reporter) saved(session *sinkstate.Session) {
 }
 
 func (r *reporter) committed(a sinkstate.Advance) {
+	r.backlog.committed(a.Position)
 	r.update(func(p *Progress) {
+		r.signsOfLife++
+		r.lock = sinkstate.Waiting{}
 		p.Position = a.Position
 		p.Transactions += a.Transactions
 		p.Changes += a.Changes
@@ -85,4 +104,22 @@ func (r *reporter) retrying(err error) {
 	})
 }
 
-func (r *reporter) waitFor(what string) { r.update(func(p *Progress) { p.Waiting = what }) }
+func (r *reporter) waitFor(what sinkstate.Waiting) { r.update(func(*Progress) { r.waiting = what }) }
+
+// state returns what the sink knows that it waits for, and its signs of life.
+func (r *reporter) state() (sinkstate.Waiting, int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.waiting, r.signsOfLife
+}
+
+// watched reports the lock that the sink waits for, if any, and a backlog that has
+// begun since the last report.
+func (r *reporter) watched(lock sinkstate.Waiting) {
+	r.mu.Lock()
+	changed := lock != r.lock || !r.backlog.oldest().Equal(r.current.PendingSince)
+	r.mu.Unlock()
+	if changed {
+		r.update(func(*Progress) { r.lock = lock })
+	}
+}

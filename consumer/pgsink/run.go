@@ -73,6 +73,10 @@ type runner struct {
 }
 
 func (r *runner) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
+	// It claims no tables, and mirrors need not suspect that it has any.
+	if err := session.Enrol(ctx, sinkstate.Enrolment{TablesListed: true}); err != nil {
+		return passEnd{}, err
+	}
 	// A handler that gets out of its transaction can then write nothing.
 	if _, err := session.Conn.Exec(ctx, "SET default_transaction_read_only = on"); err != nil {
 		return passEnd{}, err
@@ -163,7 +167,7 @@ func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *un
 			return restart, nil
 		}
 		if errors.Is(err, errBusy) {
-			return "", retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
+			return "", retry.Permanent(handlerError{txn, err})
 		}
 		if session.Conn.IsClosed() { // whatever the handler made of that
 			return "", retry.Againf("lost the target during %s: %s", describeTransaction(txn), err.Error())
@@ -173,7 +177,7 @@ func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *un
 			return restart, err
 		}
 		if code := pgdial.Code(err); code != "40001" && code != "40P01" {
-			return "", retry.Permanentf("handle %s: %w", describeTransaction(txn), err)
+			return "", retry.Permanent(handlerError{txn, err})
 		}
 		r.log.Warn("the target asks to try again", "lsn", txn.LSN, "error", err)
 		r.progress.retrying(err)
@@ -206,6 +210,17 @@ func (r *runner) attempt(ctx context.Context, session *sinkstate.Session, txn *u
 	r.progress.committed(advance)
 	return "", nil
 }
+
+// handlerError is the failure of a transaction under Run.
+type handlerError struct {
+	txn *unbottle.Transaction
+	err error
+}
+
+func (e handlerError) Error() string {
+	return "handle " + describeTransaction(e.txn) + ": " + e.err.Error()
+}
+func (e handlerError) Unwrap() error { return e.err }
 
 func describeTransaction(txn *unbottle.Transaction) string {
 	if txn.XID == 0 {

@@ -3,12 +3,15 @@ package pgsink
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -43,6 +46,8 @@ type sink struct {
 	until      unbottle.LSN
 	log        *slog.Logger
 	progress   *reporter
+	// wasWritable is set once this process or the active one has had a session.
+	wasWritable bool
 }
 
 func newSink(cfg Config, settings pgdial.Settings) (*sink, error) {
@@ -50,22 +55,40 @@ func newSink(cfg Config, settings pgdial.Settings) (*sink, error) {
 		return nil, err
 	}
 	connConfig, err := pgdial.Config(targetRole, cfg.Target, settings)
+	progress := &reporter{onProgress: cfg.OnProgress}
 	return &sink{
-		name: cfg.Name, url: cfg.Target, connConfig: connConfig, source: cfg.Source, until: cfg.Until,
-		log: cmp.Or(cfg.Logger, slog.Default()).With("sink", cfg.Name), progress: &reporter{onProgress: cfg.OnProgress},
+		name: cfg.Name, url: cfg.Target, connConfig: connConfig, source: checkedSource{cfg.Source, &progress.backlog}, until: cfg.Until,
+		log: cmp.Or(cfg.Logger, slog.Default()).With("sink", cfg.Name), progress: progress,
 	}, err
 }
 
 func (s *sink) run(ctx context.Context, a applier) error {
+	begun := time.Now()
 	return retry.Loop(ctx, s.log, "writing to the target", func(connected func()) error {
-		err := s.takeTurn(ctx, a, connected)
+		err := s.rideOutReadOnly(s.takeTurn(ctx, a, connected), begun)
 		s.progress.update(func(p *Progress) { p.Active, p.Standby = false, false })
-		s.progress.waitFor("")
+		s.progress.waitFor(sinkstate.Waiting{})
 		if err != nil && ctx.Err() == nil && retry.Transient(err) {
 			s.progress.retrying(err)
 		}
 		return err
 	})
+}
+
+// rideOutReadOnly has a sink wait for a target that is read-only, as in a failover.
+// One that has never been writable is taken for the wrong server.
+func (s *sink) rideOutReadOnly(err error, begun time.Time) error {
+	const readOnlyTransaction = "25006"
+	if _, ofHandler := errors.AsType[handlerError](err); ofHandler || pgdial.Code(err) != readOnlyTransaction {
+		return err
+	}
+	refusal, _ := errors.AsType[*pgconn.PgError](err)
+	text := fmt.Sprintf("the target %s:%d is read-only (%s): name the primary, or all servers with target_session_attrs=read-write, "+
+		"and turn default_transaction_read_only off", s.connConfig.Host, s.connConfig.Port, refusal.Message)
+	if !s.wasWritable && time.Since(begun) > retry.StartupGrace {
+		return retry.Permanentf("%s", text)
+	}
+	return errors.New(text)
 }
 
 // takeTurn stands by until this process is the active one, and then works.
@@ -80,6 +103,7 @@ func (s *sink) takeTurn(ctx context.Context, a applier, connected func()) error 
 	)
 	standBy := func() {
 		connected()
+		s.wasWritable = true
 		s.log.Info("another process is applying; standing by")
 		s.progress.update(func(p *Progress) {
 			p.Standby = true
@@ -111,6 +135,7 @@ func (s *sink) takeTurn(ctx context.Context, a applier, connected func()) error 
 
 // work makes passes until one does not ask for another.
 func (s *sink) work(ctx context.Context, a applier) error {
+	defer s.watchWaits(ctx)()
 	for {
 		restart, err := s.pass(ctx, a)
 		switch {
@@ -138,6 +163,7 @@ func (s *sink) pass(ctx context.Context, a applier) (sinkstate.Restart, error) {
 		return "", err
 	}
 	defer session.Close()
+	s.wasWritable = true
 	s.progress.opened(session)
 	limit := limit{until: s.until, hold: session.Limit()}
 	if limit.done(session.Position()) {

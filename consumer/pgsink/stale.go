@@ -9,6 +9,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 // consistent reports whether the target, after a transaction, is in a state that
@@ -146,10 +147,10 @@ func (s *staleSource) Follow(ctx context.Context, from unbottle.Position) transa
 				case beginLookahead:
 					what := fmt.Sprintf("a snapshot of %s", txn.Stale)
 					s.log.Info("waiting for " + what + "; the producer takes one after a migration, and `unbottle snapshot --tables` asks for one")
-					s.progress.waitFor(what)
+					s.progress.waitFor(sinkstate.Waiting{For: sinkstate.ForSnapshot, Text: what})
 				case lookFurther:
 				case goBack:
-					s.progress.waitFor("")
+					s.progress.waitFor(sinkstate.Waiting{})
 					s.tables.readFrom(from, true)
 					continue reading
 				}

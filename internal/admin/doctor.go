@@ -9,7 +9,6 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
@@ -24,6 +23,10 @@ type Exam struct {
 	// Policy is the producer's. Its Publication is empty for the producer's own.
 	Policy              pgcatalog.Policy
 	SingleTopic, Evolve bool
+	// Sink, Replace and AcceptLoss are those of apply.
+	Sink       string
+	Replace    bool
+	AcceptLoss map[unbottle.TableName][]string
 }
 
 // Level is how much a finding matters.
@@ -188,20 +191,4 @@ func (e *examination) checkSlots(ctx context.Context, source *pgsource.Source, s
 			"consider ALTER SYSTEM SET max_slot_wal_keep_size = '50GB'")
 	}
 	return len(slots) > 0, err
-}
-
-func (e *examination) checkTarget(ctx context.Context) (string, error) {
-	if e.tables == nil {
-		for _, t := range e.entry.Tables {
-			e.tables = append(e.tables, &unbottle.Table{TableName: t.TableName})
-		}
-	}
-	problems, err := mirror.Check(ctx, e.Target, e.tables, e.Evolve)
-	for _, p := range problems {
-		if p.Fix != "" {
-			p.Text += ": run\n" + p.Fix
-		}
-		e.add(Problem, "%s", p.Text)
-	}
-	return fmt.Sprintf("it can mirror %d tables", len(e.tables)), err
 }

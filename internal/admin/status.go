@@ -67,6 +67,10 @@ type ConsumerStatus struct {
 	LagBytes   int64   `json:"lag_bytes"`
 	LagSeconds float64 `json:"lag_seconds"`
 	Expired    bool    `json:"expired"`
+	// WaitingFor is "ddl", "lock" or "snapshot" while a sink waits, and Waiting says more.
+	WaitingFor  string `json:"waiting_for,omitempty"`
+	Waiting     string `json:"waiting,omitempty"`
+	BlockingPID int    `json:"blocking_pid,omitempty"`
 }
 
 // Status looks at Kafka and the registry, and at the source and targets if given.
@@ -171,7 +175,10 @@ func (n *Namespace) consumers(ctx context.Context, targets []string) (consumers 
 			return nil, err
 		}
 		for _, sink := range sinks {
-			consumers = append(consumers, ConsumerStatus{Name: sink.Name, Kind: "sink", Running: sink.Running, Position: sink.Position})
+			consumers = append(consumers, ConsumerStatus{
+				Name: sink.Name, Kind: "sink", Running: sink.Running, Position: sink.Position,
+				WaitingFor: sink.Waiting.For, Waiting: sink.Waiting.Text, BlockingPID: sink.Waiting.BlockingPID,
+			})
 		}
 	}
 	return consumers, nil

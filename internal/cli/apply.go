@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"strconv"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
@@ -13,10 +14,14 @@ import (
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-const targetHelp = "the database that mirrors the source, as a libpq `URL` or keyword string"
+const (
+	targetHelp     = "the database that mirrors the source, as a libpq `URL` or keyword string"
+	acceptLossHelp = "let the target round, cut or compute the values of these `columns`, each written TABLE.COLUMN"
+)
 
 // subscription holds the flags of the commands that consume.
 type subscription struct {
@@ -54,6 +59,7 @@ type applier struct {
 	options    pgsink.MirrorOptions
 	until      lsnFlag
 	repair     list
+	acceptLoss list
 	resnapshot bool
 	listen     string
 
@@ -88,8 +94,9 @@ Start several with the same flags for failover: one works and the others wait.`,
 	requireFlags(command, "target")
 	flags.StringVar(&ap.sink.Name, "sink", "", "`name` of the position in the target (default: the namespace)")
 	flags.Var(&ap.until, "until", "exit once the snapshot and all commits before this LSN are applied")
-	flags.BoolVar(&ap.options.Evolve, "evolve", false, "create missing tables and columns instead of waiting for them")
+	flags.BoolVar(&ap.options.Evolve, "evolve", false, "create missing tables and columns, and change types, instead of waiting for DDL")
 	flags.BoolVar(&ap.options.Replace, "replace", false, "let the first snapshot overwrite rows that the target already has")
+	flags.Var(&ap.acceptLoss, "accept-loss", acceptLossHelp)
 	flags.Var(&ap.repair, "repair", "skip these drifted `tables` until a snapshot replaces them (see \"unbottle snapshot\")")
 	flags.BoolVar(&ap.resnapshot, "resnapshot", false, "if records are gone, go on from the newest snapshot instead of stopping")
 	flags.StringVar(&ap.listen, "listen", "", listenHelp)
@@ -103,6 +110,9 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 		return err
 	}
 	if ap.options.Repair, err = ap.repair.tableNames(); err != nil {
+		return err
+	}
+	if ap.options.AcceptLoss, err = ap.acceptLoss.columnNames(); err != nil {
 		return err
 	}
 	if _, err := pgdial.Config("target", ap.sink.Target); err != nil {
@@ -167,7 +177,11 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 	status, sink := ap.status(ctx)
 	s.flag("sink_active", "1 while this process applies, and 0 while it stands by or connects.", sink.Active, nil)
 	s.flag("sink_standby", "1 while another process applies.", sink.Standby, nil)
-	s.flag("sink_waiting", "1 while it waits for DDL on the target, or for a snapshot of stale tables.", sink.Waiting != "", nil)
+	s.flag("sink_waiting", "1 while it waits for DDL on the target, a lock there, or a snapshot of stale tables.", sink.Waiting != "", nil)
+	for _, cause := range []string{sinkstate.ForDDL, sinkstate.ForLock, sinkstate.ForSnapshot} {
+		s.flag("sink_waiting_for", "1 for what it waits for.", sink.WaitingFor == cause, prometheus.Labels{"cause": cause})
+	}
+	s.gauge("sink_blocking_pid", "The target's process that holds the lock it waits for, or 0.", float64(sink.BlockingPID), nil)
 	s.counter("sink_transactions_total", "Source transactions committed to the target.", sink.Transactions)
 	s.counter("sink_changes_total", "Changes committed to the target.", sink.Changes)
 	s.counter("sink_retries_total", "Errors from the target after which it tried again.", sink.Retries)
@@ -185,6 +199,11 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 	if !sink.Position.IsZero() {
 		s.gauge("sink_lag_bytes", "The source's log that is published but not yet in the target.", float64(status.Head-min(sink.Position.LSN(), status.Head)), nil)
 	}
+	behind := status.LagSeconds // all that is known of what has not been read
+	if !sink.PendingSince.IsZero() {
+		behind = max(behind, time.Since(sink.PendingSince).Seconds())
+	}
+	s.gauge("sink_lag_seconds", "The age of the oldest transaction that is published but not yet in the target.", behind, nil)
 	s.gauge("consumer_lag_bytes", "The source's log that is published but not yet read.", float64(status.LagBytes), nil)
 	s.gauge("consumer_lag_seconds", "The time between the last mark read and the last one published.", status.LagSeconds, nil)
 	var held float64

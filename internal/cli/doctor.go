@@ -17,6 +17,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		where           cluster
 		exam            admin.Exam
 		tables, exclude []string
+		acceptLoss      list
 		keyless         producer.Keyless
 		layout          producer.Layout
 		asJSON          bool
@@ -43,6 +44,9 @@ a producer's, and otherwise for a consumer's.`,
 				return usageError{err}
 			}
 			exam.Policy.FixKeyless, exam.Policy.AllowKeyless = keyless == producer.KeylessFull, keyless == producer.KeylessAllow
+			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
+				return err
+			}
 			findings := admin.Examine(command.Context(), exam)
 			if err := command.Context().Err(); err != nil {
 				return err
@@ -61,6 +65,9 @@ a producer's, and otherwise for a consumer's.`,
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")
+	flags.StringVar(&exam.Sink, "sink", "", "the `name` that apply will have (default: the namespace)")
+	flags.BoolVar(&exam.Replace, "replace", false, "apply may overwrite rows that the target already has")
+	flags.Var(&acceptLoss, "accept-loss", acceptLossHelp)
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	where.secure(flags)
 	return command

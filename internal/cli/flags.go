@@ -41,7 +41,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 // refuseEmpty catches a shell variable that was not set, where nothing would
 // otherwise mean every table or the default database.
 func refuseEmpty(flags *pflag.FlagSet) error {
-	for _, name := range []string{"source", "target", "registry", "namespace", "tables", "publication", "set"} {
+	for _, name := range []string{"source", "target", "registry", "namespace", "tables", "publication", "set", "release"} {
 		if flag := flags.Lookup(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), `[" ]`) == "" {
 			return fmt.Errorf("--%s is empty: give it a value", name)
 		}
@@ -104,6 +104,25 @@ func (l list) tableNames() (names []unbottle.TableName, err error) {
 		names = append(names, name)
 	}
 	return names, nil
+}
+
+// columnName splits off the last part of a name, which may be quoted.
+var columnName = regexp.MustCompile(`^(.+)\.((?:U&)?"(?:[^"]|"")+"|[^".]+)$`)
+
+func (l list) columnNames() (map[unbottle.TableName][]string, error) {
+	columns := map[unbottle.TableName][]string{}
+	for _, item := range l {
+		parts := columnName.FindStringSubmatch(item)
+		if parts == nil {
+			return nil, usagef("%q is not a column's name: write orders.total or public.orders.total", item)
+		}
+		names, err := list(parts[1:]).tableNames() // a column's name is quoted and folded as a table's is
+		if err != nil {
+			return nil, err
+		}
+		columns[names[0]] = append(columns[names[0]], names[1].Name)
+	}
+	return columns, nil
 }
 
 // lsnFlag is an LSN with no default.

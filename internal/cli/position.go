@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -21,6 +22,7 @@ type positioner struct {
 	subscription
 	target, name, set string
 	skip              lsnFlag
+	release           list
 	reset, asJSON     bool
 }
 
@@ -28,14 +30,17 @@ func (a *app) positionCommand() *cobra.Command {
 	var p positioner
 	command := &cobra.Command{
 		Use:   "position",
-		Short: "Show or move a sink's position",
+		Short: "Show or move a sink's position, or release its tables",
 		Long: `Shows where a sink stands, whether it is "unbottle apply" or a program that calls
 pgsink.Run. A sink that is running notices a move within a second.
 
 --skip takes the LSN from the error that stopped the sink, and skips that
 transaction only if it is the next one. Its changes never reach the target.
 
-After --reset, apply needs --replace to overwrite the rows that it wrote before.`,
+After --reset, apply needs --replace to overwrite the rows that it wrote before.
+
+A mirror owns its tables, and other sinks are refused. --release gives some up and
+leaves their rows. Stop the sink first.`,
 		Example: `  unbottle position --namespace shop --target postgres://db2/shop
   unbottle position ... --registry zk://zk1:2181 --sink ledger --skip 16/B374D848`,
 		RunE: func(command *cobra.Command, _ []string) error { return p.run(command.Context(), a) },
@@ -49,8 +54,9 @@ After --reset, apply needs --replace to overwrite the rows that it wrote before.
 	flags.Var(&p.skip, "skip", "skip the next transaction, which must have this commit LSN")
 	flags.StringVar(&p.set, "set", "", "move to this `position`")
 	flags.BoolVar(&p.reset, "reset", false, "forget the position, so that the sink starts again from the newest snapshot")
+	flags.Var(&p.release, "release", "give up these `tables`, so that another sink may mirror them")
 	command.MarkFlagsOneRequired("namespace", "sink")
-	command.MarkFlagsMutuallyExclusive("skip", "set", "reset")
+	command.MarkFlagsMutuallyExclusive("skip", "set", "reset", "release")
 	flags.BoolVar(&p.asJSON, "json", false, "print JSON")
 	p.add(command)
 	return command
@@ -64,7 +70,17 @@ func (p *positioner) run(ctx context.Context, a *app) error {
 	if p.skip.LSN != 0 && (p.registry == "" || p.namespace == "") {
 		return usagef("--skip reads the transaction from Kafka, so it needs --registry and --namespace")
 	}
+	release, err := p.release.tableNames()
+	if err != nil {
+		return err
+	}
 	sink, err := p.read(ctx)
+	if err == nil && len(release) > 0 {
+		if err = sinkstate.Release(ctx, p.target, sink.Name, release); err == nil {
+			a.log.Info("released tables", "sink", sink.Name, "tables", p.release.String())
+			sink, err = p.read(ctx)
+		}
+	}
 	if err == nil && p.skip.LSN != 0 {
 		to, err = p.after(ctx, a, sink.Position)
 	}
@@ -79,12 +95,17 @@ func (p *positioner) run(ctx context.Context, a *app) error {
 	}
 	if p.asJSON {
 		return a.printJSON(struct {
-			Sink      string            `json:"sink"`
-			Position  unbottle.Position `json:"position"`
-			LSN       unbottle.LSN      `json:"lsn"`
-			UpdatedAt time.Time         `json:"updated_at"`
-			Running   bool              `json:"running"`
-		}{sink.Name, sink.Position, sink.Position.LSN(), sink.UpdatedAt, sink.Running})
+			Sink      string               `json:"sink"`
+			Position  unbottle.Position    `json:"position"`
+			LSN       unbottle.LSN         `json:"lsn"`
+			UpdatedAt time.Time            `json:"updated_at"`
+			Running   bool                 `json:"running"`
+			Tables    []unbottle.TableName `json:"tables,omitempty"`
+		}{sink.Name, sink.Position, sink.Position.LSN(), sink.UpdatedAt, sink.Running, sink.Tables})
+	}
+	var owned []string
+	for _, table := range sink.Tables {
+		owned = append(owned, table.String())
 	}
 	return printTable(a.stdout, [][]string{
 		{"sink", sink.Name},
@@ -92,6 +113,7 @@ func (p *positioner) run(ctx context.Context, a *app) error {
 		{"position", cmp.Or(sink.Position.String(), "none")},
 		{"lsn", sink.Position.LSN().String()},
 		{"updated", formatDuration(time.Since(sink.UpdatedAt)) + " ago"},
+		{"owns", cmp.Or(strings.Join(owned, ","), "no table")},
 	})
 }
 

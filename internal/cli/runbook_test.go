@@ -25,7 +25,7 @@ func TestPoisonTransactionIsSkippedAndPositionMoved(t *testing.T) {
 
 	var before struct{ Position string }
 	shown := p.run("position TARGET --json").Exits(exitOK).Stdout()
-	wantShape(t, shown, "{lsn:string position:string running:bool sink:string updated_at:string}")
+	wantShape(t, shown, "{lsn:string position:string running:bool sink:string tables:[{name:string schema:string}] updated_at:string}")
 	require.NoError(t, json.Unmarshal([]byte(shown), &before))
 	p.run("position TARGET --sink "+p.name+"x").Exits(exitFailed, "did you mean")
 	p.run("position TARGET --skip "+p.source.LSN(t)).Exits(exitFailed, "nothing was skipped")

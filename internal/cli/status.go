@@ -131,8 +131,19 @@ func printStatus(w io.Writer, s admin.Status) error {
 		if err := printTable(w, rows); err != nil {
 			return err
 		}
+		if i == 1 {
+			printWaits(w, s.Consumers)
+		}
 	}
 	return nil
+}
+
+func printWaits(w io.Writer, consumers []admin.ConsumerStatus) {
+	for _, c := range consumers {
+		if c.Waiting != "" {
+			fmt.Fprintf(w, "%s WAITS for %s\n", printable(c.Name), printable(c.Waiting))
+		}
+	}
 }
 
 func describeSlot(s *admin.SlotStatus) string {

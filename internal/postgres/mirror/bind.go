@@ -3,8 +3,6 @@ package mirror
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -14,135 +12,144 @@ import (
 // bindingLimit keeps a source that makes new Table values from filling memory.
 const bindingLimit = 1 << 14
 
-// Binding returns what Bind has made for a table, or nil.
-func (t *Target) Binding(source *unbottle.Table) *Binding { return t.bindings[source] }
+// Binding returns what Bind has made for a change's table, or nil if it is to be called.
+func (t *Target) Binding(txn *unbottle.Transaction, change *unbottle.Change) *Binding {
+	b := t.bindings[change.Table]
+	if b != nil && change.Op == unbottle.Truncate && b.target.Kind == "p" && b.boundAt != txn {
+		return nil // it may have gained a partition that must not be emptied
+	}
+	return b
+}
 
 // Bind matches tables of the source to the target's, and may begin the transaction
 // that will write to them. With replacing, their rows are about to go.
-func (t *Target) Bind(ctx context.Context, sources []*unbottle.Table, replacing bool) (Outcome, error) {
-	unfit, err := t.bind(ctx, sources, replacing)
-	if unmet, ok := errors.AsType[unmetError](err); ok {
-		return Outcome{Restart: unmet.restart}, nil
+func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []*unbottle.Table, replacing bool) (Outcome, error) {
+	targets, err := t.describeAll(ctx, sources)
+	if err == nil {
+		err = t.admit(ctx, targets, replacing)
 	}
-	return Outcome{Unfit: unfit}, err
-}
-
-func (t *Target) bind(ctx context.Context, sources []*unbottle.Table, replacing bool) (unfit []*unbottle.Table, err error) {
-	targets := make([]*table, len(sources))
-	var problems []Problem
+	if err == nil && t.options.Evolve {
+		targets, err = t.evolve(ctx, sources, targets, replacing)
+	}
+	if err != nil {
+		return outcomeOf(err)
+	}
+	var unfit []Unfit
 	for i, source := range sources {
-		if targets[i], err = describe(ctx, t.session.Conn, source.TableName); err != nil {
-			return nil, err
+		needs, err := t.migration(ctx, source, targets[i]).needs(replacing)
+		if err != nil {
+			return Outcome{}, err
 		}
-		problems = append(problems, targets[i].problems()...)
-	}
-	if len(problems) > 0 {
-		return nil, refusal(t.session.Conn, targets, problems)
-	}
-	if replacing {
-		if err := t.refuseToOverwrite(ctx, targets); err != nil {
-			return nil, err
+		if t.options.Evolve && slices.ContainsFunc(needs, func(n need) bool { return !n.manual }) {
+			return Outcome{}, retry.Permanentf("after --evolve, %s: shorten the name in the source, or leave the table out; "+
+				"a name may have 63 bytes in the target's encoding", needs[0].text)
 		}
-	}
-	if t.options.Evolve {
-		if err := t.evolve(ctx, sources, targets, replacing); err != nil {
-			return nil, err
-		}
-	}
-	for i, source := range sources {
-		if targets[i].lacks(source) {
-			unfit = append(unfit, source)
+		if len(needs) > 0 {
+			unfit = append(unfit, Unfit{source, replacing})
 		}
 	}
 	if len(unfit) > 0 {
-		return unfit, nil
+		return Outcome{Unfit: unfit}, nil
 	}
 	if len(t.bindings) > bindingLimit {
 		clear(t.bindings)
 	}
 	for i, source := range sources {
-		t.bindings[source] = newBinding(source, targets[i])
+		t.bindings[source] = newBinding(source, targets[i], t.options.AcceptLoss)
+		t.bindings[source].boundAt = txn
+		t.warnOnce(t.migration(ctx, source, targets[i]).unfilled()...)
 	}
-	return nil, nil
+	return Outcome{}, nil
 }
 
-// Needs returns what the target lacks for a table, and the DDL that makes it.
-func (t *Target) Needs(ctx context.Context, source *unbottle.Table) ([]Problem, error) {
-	target, err := describe(ctx, t.session.Conn, source.TableName)
-	if err != nil || !target.lacks(source) {
-		return nil, err
+// outcomeOf tells an unmet condition from a failure.
+func outcomeOf(err error) (Outcome, error) {
+	if unmet, ok := errors.AsType[unmetError](err); ok {
+		return Outcome{Restart: unmet.restart}, nil
 	}
-	additions, err := migration{ctx, t.session.Conn, slog.New(slog.DiscardHandler), source, target}.additions()
-	return []Problem{{"the target lacks tables or columns: " + source.String(), script(additions)}}, err
+	return Outcome{}, err
 }
 
-func (t *table) lacks(source *unbottle.Table) bool {
-	return !t.exists() || slices.ContainsFunc(source.Columns, func(c unbottle.Column) bool { return t.column(c.Name) == nil })
-}
-
-func (t *Target) refuseToOverwrite(ctx context.Context, targets []*table) error {
-	if t.session.HasApplied() || t.options.Replace {
-		return nil
-	}
-	var filled []*table
-	for _, target := range targets {
-		var hasRows bool
-		if target.exists() && !t.foundEmpty[target.name] {
-			if err := t.session.Conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+target.only()+")").Scan(&hasRows); err != nil {
-				return fmt.Errorf("look for rows in the target's %s: %w", target.name, err)
-			}
-		}
-		if hasRows {
-			filled = append(filled, target)
-		}
-		t.foundEmpty[target.name] = !hasRows
-	}
-	if len(filled) > 0 {
-		return retry.Permanentf("the first snapshot would delete the rows that the target has in %s: check that this is the right database, "+
-			"then empty those tables or use --replace (MirrorOptions.Replace)", list(filled, func(t *table) string { return t.name.String() }))
-	}
-	return nil
-}
-
-// evolve alters the target, in the transaction that needs it, and describes the
-// tables again.
-func (t *Target) evolve(ctx context.Context, sources []*unbottle.Table, targets []*table, replacing bool) error {
-	conn, altered := t.session.Conn, false
+func (t *Target) describeAll(ctx context.Context, sources []*unbottle.Table) ([]*table, error) {
+	targets := make([]*table, len(sources))
 	for i, source := range sources {
 		var err error
-		if altered { // DDL reaches a table's children, and may have made its schema
-			if targets[i], err = describe(ctx, conn, source.TableName); err != nil {
-				return err
-			}
-		}
-		migration := migration{ctx: ctx, conn: conn, log: t.options.Log, source: source, target: targets[i]}
-		alterations, err := migration.follow(replacing)
-		if err != nil {
-			return err
-		}
-		if len(alterations) == 0 {
-			continue
-		}
-		if err := t.writer.write(ctx, nil, nil, true); err != nil { // begins a transaction
-			return err
-		}
-		altered = true
-		t.writer.altered = true
-		clear(t.bindings)
-		for _, a := range alterations {
-			if err := migration.run(a); err != nil {
-				return err
-			}
+		if targets[i], err = describe(ctx, t.session.Conn, source.TableName); err != nil {
+			return nil, err
 		}
 	}
-	for i := 0; altered && i < len(sources); i++ {
-		var err error
-		if targets[i], err = describe(ctx, conn, sources[i].TableName); err != nil {
+	return targets, nil
+}
+
+// admit checks that the sink may write to the tables, and claims them.
+func (t *Target) admit(ctx context.Context, targets []*table, replacing bool) error {
+	o := t.owner()
+	claims, err := o.claims(ctx, targets)
+	if err != nil {
+		return err
+	}
+	problems := append(o.trespasses(targets, claims), tableProblems(o.conn, targets)...)
+	if len(problems) == 0 && replacing && !t.options.Replace {
+		// What this session has admitted for replacing holds only rows that it wrote.
+		unseen := slices.DeleteFunc(slices.Clone(targets), func(target *table) bool { return t.replaced[target.name] })
+		if problems, err = o.overwrites(ctx, unseen, claims); err != nil {
 			return err
 		}
-		if targets[i].lacks(sources[i]) {
-			return retry.Permanentf("the target cannot hold the names of %s and its columns as they are: each may have 63 bytes in its encoding", sources[i].TableName)
+	}
+	if len(problems) > 0 {
+		return refusal(problems)
+	}
+	for name, claim := range claims {
+		t.mirrored[name] = claim.Mirrored
+	}
+	var unclaimed []*table
+	for _, target := range targets {
+		if !claims[target.name].Mirrored {
+			unclaimed = append(unclaimed, target)
+		}
+		t.mirrored[target.name] = true
+		t.replaced[target.name] = t.replaced[target.name] || replacing
+	}
+	if len(unclaimed) == 0 {
+		return nil
+	}
+	if err := t.writer.begin(ctx); err != nil {
+		return err
+	}
+	return t.claim(ctx, unclaimed)
+}
+
+// Unfit is a table that Bind could not match.
+type Unfit struct {
+	source    *unbottle.Table
+	replacing bool
+}
+
+// Needs returns the DDL that someone has yet to run on the target for a table.
+// Call it between transactions.
+func (t *Target) Needs(ctx context.Context, unfit Unfit) (problems []Problem, err error) {
+	target, err := describe(ctx, t.session.Conn, unfit.source.TableName)
+	if err != nil {
+		return nil, err
+	}
+	needs, err := t.migration(ctx, unfit.source, target).needs(unfit.replacing)
+	for _, n := range needs {
+		if n.manual || !t.options.Evolve {
+			problems = append(problems, n.problem())
 		}
 	}
-	return nil
+	return problems, err
+}
+
+func (t *Target) migration(ctx context.Context, source *unbottle.Table, target *table) migration {
+	return migration{ctx: ctx, conn: t.session.Conn, options: t.options, mirrored: t.mirrored, source: source, target: target}
+}
+
+func (t *Target) warnOnce(notes ...Problem) {
+	for _, note := range notes {
+		if !t.options.Warned[note] {
+			t.options.Warned[note] = true
+			t.options.Log.Warn(note.Text, "ddl", note.Fix)
+		}
+	}
 }

@@ -14,6 +14,10 @@ type Binding struct {
 	target  *table
 	columns []*column // the target's, in the source's order
 	written []int     // all but those that the target generates
+	// computed are those in which the target may put a value of its own. Each write
+	// checks that it is the source's.
+	computed []int
+	boundAt  *unbottle.Transaction
 
 	// identity tells which row an update or delete means: the key, or else
 	// everything. The lookup finds it quickly, and the rest is compared as text.
@@ -33,12 +37,15 @@ type equality struct {
 	operator, collation string
 }
 
-func newBinding(source *unbottle.Table, target *table) *Binding {
+func newBinding(source *unbottle.Table, target *table, acceptLoss Columns) *Binding {
 	b := &Binding{source: source, target: target, statements: map[string]*statement{}}
 	for place, c := range source.Columns {
 		b.columns = append(b.columns, target.column(c.Name))
 		if !b.columns[place].Generated {
 			b.written = append(b.written, place)
+		}
+		if (b.columns[place].Generated || len(target.DisableBeforeTriggers) > 0) && !acceptLoss.has(target.name, c.Name) {
+			b.computed = append(b.computed, place)
 		}
 		if c.Key {
 			b.identity = append(b.identity, place)

@@ -21,6 +21,7 @@ import (
 type table struct {
 	name unbottle.TableName
 
+	OID                         uint32
 	Role                        string // the session's
 	HasSchema, CanCreate        bool   // CanCreate is about the table, and its schema if missing
 	Kind                        string // pg_class.relkind, or "" if there is no such table
@@ -36,6 +37,18 @@ type table struct {
 	// Obstacles would repeat the source's effects, or refuse its order, unless
 	// the session has the replica role.
 	Obstacles []Problem
+	// DisableBeforeTriggers has a statement for each trigger that fires in this
+	// session and may change a row on its way in.
+	DisableBeforeTriggers []string
+	Relatives             []relative
+}
+
+// relative is an ancestor or descendant of a table, by partitioning or inheritance.
+type relative struct {
+	unbottle.TableName
+	Ancestor bool
+	// Detach parts the two, if they are partitions.
+	Detach string
 }
 
 type column struct {
@@ -44,13 +57,17 @@ type column struct {
 	// Type has the modifier and Unbounded lacks it. Base is under all domains.
 	Type, Unbounded, Base string
 	Delimiter             string
-	Generated             bool
+	Modifier              int32
+	Generated, Virtual    bool
+	Expression            string // of a virtual column
+	FixedWidth, Hashable  bool
 	AlwaysIdentity        bool
 	NotNull, HasDefault   bool
 	Comment               string
 }
 
 type index struct {
+	Name string
 	// Unique is set if the columns identify a row after every statement.
 	Unique  bool
 	Columns []indexColumn
@@ -80,6 +97,16 @@ tree (oid) AS (
   SELECT oid FROM c
   UNION ALL
   SELECT inhrelid FROM tree JOIN pg_inherits ON inhparent = tree.oid WHERE (SELECT relkind FROM c) = 'p'),
+ancestors (oid) AS (
+  SELECT inhparent FROM pg_inherits WHERE inhrelid = (SELECT oid FROM c)
+  UNION
+  SELECT inhparent FROM ancestors JOIN pg_inherits ON inhrelid = ancestors.oid),
+descendants (oid) AS (
+  SELECT inhrelid FROM pg_inherits WHERE inhparent = (SELECT oid FROM c)
+  UNION
+  SELECT inhrelid FROM descendants JOIN pg_inherits ON inhparent = descendants.oid),
+relatives (oid, ancestor, lower) AS (
+  SELECT oid, true, (SELECT oid FROM c) FROM ancestors UNION ALL SELECT oid, false, oid FROM descendants),
 types (attnum, oid, depth) AS (
   SELECT attnum, atttypid, 0 FROM pg_attribute WHERE attrelid = (SELECT oid FROM c) AND attnum > 0 AND NOT attisdropped
   UNION ALL
@@ -91,6 +118,7 @@ reactions (kind, name, owner, enabled, internal) AS (
   UNION ALL
   SELECT 'RULE', rulename, ev_class, ev_enabled, false FROM pg_rewrite WHERE ev_class = (SELECT oid FROM c))
 SELECT json_build_object(
+  'OID', c.oid::int8,
   'Role', current_user,
   'HasSchema', n.oid IS NOT NULL,
   'CanCreate', COALESCE(has_schema_privilege(n.oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE')),
@@ -103,12 +131,16 @@ SELECT json_build_object(
   'Columns', (SELECT json_agg(json_build_object(
       'Name', attname, 'OID', t.oid::int8, 'ArrayOID', typarray::int8, 'Delimiter', typdelim,
       'Type', format_type(t.oid, atttypmod), 'Unbounded', format_type(t.oid, -1), 'Base', format_type(bases.oid, -1),
-      'Generated', attgenerated <> '', 'AlwaysIdentity', attidentity = 'a', 'NotNull', attnotnull,
+      'Modifier', atttypmod, 'FixedWidth', attlen > 0,
+      'Hashable', EXISTS (SELECT FROM pg_opclass JOIN pg_am ON pg_am.oid = opcmethod WHERE amname = 'hash' AND opcdefault
+        AND opcintype = CASE bases.oid WHEN 'varchar'::regtype THEN 'text'::regtype::oid ELSE bases.oid END),
+      'Expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE attgenerated = 'v' AND adrelid = c.oid AND adnum = attnum),
+      'Generated', attgenerated <> '', 'Virtual', attgenerated = 'v', 'AlwaysIdentity', attidentity = 'a', 'NotNull', attnotnull,
       'HasDefault', atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
       'Comment', col_description(c.oid, attnum)) ORDER BY attnum)
     FROM pg_attribute JOIN bases USING (attnum) JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid),
   'Indexes', (SELECT json_agg(json_build_object(
-      'Unique', indisunique AND indimmediate,
+      'Name', i.relname, 'Unique', indisunique AND indimmediate,
       'Columns', (SELECT json_agg(json_build_object(
           'Name', (SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = indkey[k]),
           'Collation', NULLIF(indcollation[k], 0)::regcollation::text,
@@ -126,6 +158,13 @@ SELECT json_build_object(
       'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (conkey)))
     FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),
   'Reacts', EXISTS (SELECT FROM reactions WHERE CASE WHEN is_set THEN enabled IN ('A', 'R') ELSE enabled IN ('A', 'O') AND NOT internal END),
+  'DisableBeforeTriggers', ARRAY(SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname) FROM pg_trigger
+    WHERE tgrelid = ANY (ARRAY(SELECT oid FROM tree)) AND tgtype & 3 = 3 AND tgtype & 20 <> 0 -- BEFORE each row, on INSERT or UPDATE
+      AND tgenabled IN ('A', CASE WHEN is_set THEN 'R' ELSE 'O' END::"char") ORDER BY 1),
+  'Relatives', (SELECT json_agg(json_build_object('Schema', nspname, 'Name', r.relname, 'Ancestor', ancestor,
+      'Detach', (SELECT format('ALTER TABLE %s DETACH PARTITION %s', inhparent::regclass, inhrelid::regclass)
+        FROM pg_inherits JOIN pg_class parent ON parent.oid = inhparent WHERE inhrelid = lower AND parent.relkind = 'p')) ORDER BY r.oid)
+    FROM relatives JOIN pg_class r USING (oid) JOIN pg_namespace ON pg_namespace.oid = r.relnamespace),
   'Obstacles', (SELECT json_agg(json_build_object('Text', text, 'Fix', fix) ORDER BY text) FROM (
       SELECT format('%s %I on %s would fire again', lower(kind), name, owner::regclass),
         format('ALTER TABLE %s DISABLE %s %I;', owner::regclass, kind, name)
@@ -185,6 +224,19 @@ func (t *table) unchanged() sinkstate.Condition {
 }
 
 func (t *table) exists() bool { return t.Kind != "" }
+
+// family returns the table's name and its relatives'.
+func (t *table) family() []unbottle.TableName {
+	names := []unbottle.TableName{t.name}
+	for _, r := range t.Relatives {
+		names = append(names, r.TableName)
+	}
+	return names
+}
+
+func (t *table) lacks(source *unbottle.Table) bool {
+	return !t.exists() || slices.ContainsFunc(source.Columns, func(c unbottle.Column) bool { return t.column(c.Name) == nil })
+}
 
 func (t *table) quoted() string { return pgdial.Quote(t.name.Schema, t.name.Name) }
 

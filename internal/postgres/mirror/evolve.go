@@ -4,60 +4,58 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"slices"
 	"strings"
-
-	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
-// Comments by which a later run knows what an earlier one did.
-const (
-	ownKeyComment   = "unbottle: follows the source's key"
-	leftoverComment = "unbottle: not in the source"
-)
-
-// migration works out the DDL that fits a table of the target to the source's.
-type migration struct {
-	ctx    context.Context
-	conn   *pgx.Conn
-	log    *slog.Logger
-	source *unbottle.Table
-	target *table
+// evolve alters the target, in the transaction that needs it, and describes the
+// tables again.
+func (t *Target) evolve(ctx context.Context, sources []*unbottle.Table, targets []*table, replacing bool) ([]*table, error) {
+	altered := false
+	for i, source := range sources {
+		target, err := targets[i], error(nil)
+		if altered { // DDL reaches a table's relatives, and may have made its schema
+			if target, err = describe(ctx, t.session.Conn, source.TableName); err != nil {
+				return nil, err
+			}
+		}
+		m := t.migration(ctx, source, target)
+		alterations, err := m.follow(replacing)
+		if err != nil {
+			return nil, err
+		}
+		if len(alterations) == 0 {
+			continue
+		}
+		if err := t.writer.begin(ctx); err != nil {
+			return nil, err
+		}
+		altered = true
+		t.writer.altered = true
+		clear(t.bindings)
+		for _, a := range alterations {
+			if err := m.run(a); err != nil {
+				return nil, err
+			}
+			if a.restore != nil {
+				t.lifted = append(t.lifted, *a.restore)
+			}
+		}
+	}
+	if !altered {
+		return targets, nil
+	}
+	return t.describeAll(ctx, sources)
 }
 
 // alteration is a statement, and another to try if the target refuses it.
-type alteration struct{ sql, otherwise string }
-
-// additions returns the statements that make what the target lacks.
-func (m migration) additions() (statements []string, err error) {
-	var definitions []string
-	for _, c := range m.source.Columns {
-		if m.target.column(c.Name) == nil {
-			chosen, err := m.chooseType(c)
-			if err != nil {
-				return nil, err
-			}
-			m.warnOfFallback(c, chosen)
-			definitions = append(definitions, pgdial.Quote(c.Name)+" "+chosen.Type)
-		}
-	}
-	if m.target.exists() {
-		for _, definition := range definitions {
-			statements = append(statements, m.alter("ADD COLUMN "+definition))
-		}
-		return statements, nil
-	}
-	if !m.target.HasSchema {
-		statements = append(statements, "CREATE SCHEMA IF NOT EXISTS "+pgdial.Quote(m.source.Schema))
-	}
-	if key := m.key(); len(key) > 0 {
-		definitions = append(definitions, "PRIMARY KEY ("+list(key, quote)+")")
-	}
-	return append(statements, "CREATE TABLE "+m.target.quoted()+" ("+strings.Join(definitions, ", ")+")"), nil
+type alteration struct {
+	sql, otherwise string
+	// restore is the foreign key that it drops for the rest of the transaction.
+	restore *foreignKey
 }
 
 // follow returns all that Evolve does. It never drops a table or a column.
@@ -69,16 +67,29 @@ func (m migration) follow(replacing bool) ([]alteration, error) {
 	if !m.target.exists() {
 		return plainly(append(additions, m.claimKey()...)), nil
 	}
-	retypings, err := m.retypings()
+	retypings, retyped, err := m.retypings()
+	if err != nil {
+		return nil, err
+	}
+	lifting, err := m.liftForeignKeys(retyped)
 	if err != nil {
 		return nil, err
 	}
 	dropKey, addKey := m.rekeying(replacing)
-	alterations := slices.Concat(plainly(slices.Concat(additions, dropKey, m.leftovers())), retypings, plainly(addKey))
+	alterations := slices.Concat(plainly(slices.Concat(additions, automatic(m.computedColumns()), dropKey, m.leftovers())), retypings, addKey)
 	if replacing && len(alterations) > 0 { // the old rows need not fit
 		alterations = slices.Insert(alterations, 0, alteration{sql: "DELETE FROM " + m.target.only()})
 	}
-	return alterations, nil
+	return slices.Concat(plainly(automatic(m.attachments(replacing))), lifting, alterations), nil
+}
+
+func automatic(needs []need) (statements []string) {
+	for _, n := range needs {
+		if !n.manual {
+			statements = append(statements, n.statements...)
+		}
+	}
+	return statements
 }
 
 func plainly(statements []string) (alterations []alteration) {
@@ -88,138 +99,97 @@ func plainly(statements []string) (alterations []alteration) {
 	return alterations
 }
 
-// rekeying returns the statements that drop a primary key which the source's rows
-// may break, and those that put something in its place.
-func (m migration) rekeying(replacing bool) (drop, add []string) {
-	primary, key := m.target.PrimaryKey, m.key()
-	if m.keyIsOutdated() {
-		drop = []string{m.alter("DROP CONSTRAINT " + quote(primary.Name))}
-	} else if primary != nil {
-		return nil, nil
-	}
-	index := func(columns []string) []string {
-		return []string{"CREATE INDEX ON " + m.target.quoted() + " (" + list(columns, quote) + ")"}
-	}
-	switch {
-	case replacing && len(key) > 0 && m.target.Owned && m.target.Kind == "r" && !m.indexed(true):
-		// Only a snapshot shows that a key holds for the whole table.
-		add = append([]string{m.alter("ADD PRIMARY KEY (" + list(key, quote) + ")")}, m.claimKey()...)
-	case drop == nil:
-	case len(key) > 0 && !m.indexed(false):
-		add = index(key)
-	case len(key) == 0 && !slices.ContainsFunc(primary.Columns, m.isLeftover):
-		add = index(primary.Columns) // still the best way to find a row
-	}
-	return drop, add
-}
-
-// claimKey marks a new primary key as Evolve's own. Its name is the server's choice.
-func (m migration) claimKey() []string {
-	if len(m.key()) == 0 {
-		return nil
-	}
-	name := pgdial.Literal(m.target.quoted())
-	return []string{"DO " + pgdial.Literal(`BEGIN EXECUTE (SELECT pg_catalog.format('COMMENT ON CONSTRAINT %I ON %s IS %L', conname, `+
-		name+`, `+pgdial.Literal(ownKeyComment)+`) FROM pg_catalog.pg_constraint WHERE contype = 'p' AND conrelid = `+name+`::regclass); END`)}
-}
-
-func (m migration) retypings() (alterations []alteration, err error) {
+// retypings gives each column the source's type. Where the target lacks that type,
+// a column that holds the values keeps its own.
+func (m migration) retypings() (alterations []alteration, columns []string, err error) {
 	for _, c := range m.source.Columns {
 		stored := m.target.column(c.Name)
-		if stored == nil || stored.Generated || stored.Type == c.Type {
+		if stored == nil || stored.isSameAs(c) || m.options.AcceptLoss.has(m.target.name, c.Name) {
 			continue
 		}
 		chosen, err := m.chooseType(c)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
-		if chosen.Type != stored.Type {
-			m.warnOfFallback(c, chosen)
-			sql := m.alter("ALTER COLUMN " + quote(c.Name) + " TYPE " + chosen.Type)
-			alterations = append(alterations, alteration{sql, sql + " USING " + quote(c.Name) + "::text::" + chosen.Unbounded})
+		holds, err := m.holds(stored, c)
+		if err != nil {
+			return nil, nil, err
 		}
+		if chosen.Type == stored.Type || holds && (chosen.fallback || stored.Generated) {
+			continue
+		}
+		m.warnOfFallback(c, chosen)
+		alterations = append(alterations, alteration{sql: m.retype(stored, chosen, false), otherwise: m.retype(stored, chosen, true)})
+		columns = append(columns, c.Name)
+	}
+	return alterations, columns, nil
+}
+
+// foreignKey is one of the target's, as statements.
+type foreignKey struct{ Drop, Add string }
+
+const foreignKeysSQL = `SELECT COALESCE(json_agg(json_build_object(
+	'Drop', format('ALTER TABLE %s DROP CONSTRAINT %I', conrelid::regclass, conname),
+	'Add', format('ALTER TABLE %s ADD CONSTRAINT %I %s; COMMENT ON CONSTRAINT %2$I ON %1$s IS %4$L',
+	  conrelid::regclass, conname, pg_get_constraintdef(k.oid), obj_description(k.oid, 'pg_constraint')))), '[]')
+FROM pg_constraint k WHERE contype = 'f' AND conparentid = 0 AND EXISTS (
+  SELECT FROM pg_attribute WHERE attrelid = $1::text::regclass AND attname = ANY ($2::text[])
+    AND (attrelid = conrelid AND attnum = ANY (conkey) OR attrelid = confrelid AND attnum = ANY (confkey)))`
+
+// liftForeignKeys drops those on columns that change their type. Postgres would check
+// them at once, while one side is emptied or still has its old type.
+func (m migration) liftForeignKeys(retyped []string) (alterations []alteration, err error) {
+	if len(retyped) == 0 {
+		return nil, nil
+	}
+	var keys []foreignKey
+	if err := inCatalog(m.ctx, m.conn, &keys, foreignKeysSQL, m.target.quoted(), retyped); err != nil {
+		return nil, fmt.Errorf("read the target's foreign keys of %s: %w", m.target.name, err)
+	}
+	for _, key := range keys {
+		alterations = append(alterations, alteration{sql: key.Drop, restore: &key})
 	}
 	return alterations, nil
 }
 
-// leftovers sees to columns that the source has dropped or renamed: new rows leave
-// them NULL, and if the name returns, it is a new column without the old values.
-func (m migration) leftovers() (statements []string) {
-	for _, c := range m.target.Columns {
-		comment := "COMMENT ON COLUMN " + m.target.quoted() + "." + quote(c.Name) + " IS "
-		if m.source.ColumnIndex(c.Name) >= 0 && c.Comment == leftoverComment {
-			statements = append(statements, comment+"NULL",
-				"UPDATE "+m.target.only()+" SET "+quote(c.Name)+" = NULL WHERE pg_catalog.num_nonnulls("+quote(c.Name)+") > 0")
-		}
-		if m.isLeftover(c.Name) && c.NotNull {
-			statements = append(statements, m.alter("ALTER COLUMN "+quote(c.Name)+" DROP NOT NULL"))
-		}
-		if m.isLeftover(c.Name) && c.Comment == "" && m.target.Owned {
-			statements = append(statements, comment+pgdial.Literal(leftoverComment))
+// restoreForeignKeys adds the lifted keys again, once the transaction's rows are written.
+func (t *Target) restoreForeignKeys(ctx context.Context) error {
+	for _, key := range t.lifted {
+		// ALTER TABLE refuses a table with deferred checks.
+		if _, err := t.session.Conn.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE; "+key.Add); err != nil {
+			return fmt.Errorf("after a change of type, a foreign key of the target no longer holds: %w%s; "+
+				"mend the table that has it, or run in the target: %s;", err, detail(err), printable(key.Drop))
 		}
 	}
-	return statements
+	t.lifted = nil
+	return nil
 }
-
-func (m migration) isLeftover(name string) bool {
-	return m.source.ColumnIndex(name) < 0 && !m.target.column(name).HasDefault
-}
-
-func (m migration) key() (names []string) {
-	for _, c := range m.source.Columns {
-		if c.Key {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
-
-func (m migration) keyIsOutdated() bool {
-	primary := m.target.PrimaryKey
-	return primary != nil && (slices.ContainsFunc(primary.Columns, m.isLeftover) ||
-		primary.Comment == ownKeyComment && !sameSet(primary.Columns, m.key()))
-}
-
-// indexed reports whether an index has just the columns of the source's key.
-func (m migration) indexed(unique bool) bool {
-	return slices.ContainsFunc(m.target.Indexes, func(i index) bool {
-		var names []string
-		for _, c := range i.Columns {
-			names = append(names, c.Name)
-		}
-		return (i.Unique || !unique) && sameSet(names, m.key())
-	})
-}
-
-func (m migration) alter(how string) string { return "ALTER TABLE " + m.target.quoted() + " " + how }
 
 func (m migration) run(a alteration) error {
-	exec := func(sql string) func() error {
-		return func() error {
-			_, err := m.conn.Exec(m.ctx, sql)
-			return err
-		}
+	exec := func() error {
+		_, err := m.conn.Exec(m.ctx, a.sql)
+		return err
 	}
 	err := errRefused
 	if a.otherwise != "" {
-		if err = attempt(m.ctx, m.conn, exec(a.sql)); errors.Is(err, errRefused) {
+		err = attempt(m.ctx, m.conn, exec)
+		if errors.Is(err, errRefused) {
 			a.sql = a.otherwise
 		}
 	}
 	if errors.Is(err, errRefused) {
-		err = exec(a.sql)()
+		err = exec()
 	}
 	if err != nil {
-		return fmt.Errorf("evolve the target's %s with %q: %w; make that change yourself, or let this role make it", m.target.name, a.sql, err)
+		remedy := "remove what is in its way, or make that change yourself"
+		if pgdial.Code(err) == insufficientPrivilege {
+			remedy = "make that change yourself, or let this role make it"
+		}
+		return fmt.Errorf("evolve the target's %s with %q: %w%s; %s", m.target.name, a.sql, err, detail(err), remedy)
 	}
-	if strings.HasPrefix(a.sql, "CREATE ") || strings.HasPrefix(a.sql, "ALTER ") {
-		m.log.Info("changed the target", "sql", a.sql)
+	shown, _, _ := strings.Cut(a.sql, "; DO '") // without claimKey
+	if strings.HasPrefix(a.sql, "CREATE ") || strings.HasPrefix(a.sql, "ALTER ") || strings.HasPrefix(a.sql, "DROP ") {
+		m.options.Log.Info("changed the target", "sql", shown)
 	}
 	return nil
-}
-
-func quote(name string) string { return pgdial.Quote(name) }
-
-func sameSet(a, b []string) bool {
-	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }

@@ -1,9 +1,11 @@
 package mirror
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode"
@@ -44,39 +46,66 @@ func (t *Target) diagnose(ctx context.Context, err error, exact bool) (Outcome, 
 			return Outcome{Restart: Altered}, nil
 		}
 	}
-	switch {
-	case !exact:
+	if !exact {
 		return Outcome{BatchFailure: printable(err.Error())}, nil
-	case inStep:
-		conflict, err := failed.explain()
-		return Outcome{Conflict: conflict}, retry.Permanent(err)
 	}
-	return Outcome{}, fmt.Errorf("commit in the target what follows %s: %w%s", t.session.Position().LSN(), err, detail(err))
+	if inStep {
+		return t.explain(ctx, failed)
+	}
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	if !refused {
+		return Outcome{}, err
+	}
+	found, lookupErr := t.findObstacle(ctx, refusal, nil)
+	return Outcome{}, cmp.Or(lookupErr, fmt.Errorf("commit in the target what follows %s: %w%s; %s",
+		t.session.Position().LSN(), err, detail(err), found.remedy(refusal)))
 }
 
 // explain says what a step's failure means, when it is known to be the step's own.
-func (e *stepError) explain() (*Conflict, error) {
-	refusal, _ := errors.AsType[*pgconn.PgError](e.err)
+func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 	name, snapshot := e.binding.target.name, len(e.txn.Replaces) > 0
-	var reason string
+	refusal, refused := errors.AsType[*pgconn.PgError](e.err)
 	switch {
-	case snapshot && refusal == nil:
-		return nil, fmt.Errorf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows", name, e.txn.LSN, e.got, e.want)
-	case snapshot:
-		return nil, fmt.Errorf("load %s from the snapshot at %s: %w%s; make the target's table accept the source's rows", name, e.txn.LSN, e.err, detail(e.err))
-	case refusal == nil && e.change.Op == unbottle.Insert:
-		reason = "a trigger or rule kept the row out"
-	case refusal == nil && e.got == 0:
-		reason = "the target has no such row"
-	case refusal == nil:
-		reason = fmt.Sprintf("the target has %d such rows", e.got)
-	case refusal.Code == "23505" || refusal.Code == "23P01":
-		reason = fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)
-	default:
-		return nil, fmt.Errorf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; make the target's table accept the source's rows",
-			e.change.Op, name, e.binding.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err))
+	case !refused && snapshot:
+		return Outcome{}, retry.Permanentf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows",
+			name, e.txn.LSN, e.got, e.want)
+	case !refused && e.change.Op == unbottle.Insert:
+		return e.conflict("a trigger or rule kept the row out"), nil
+	case !refused && e.got == 0:
+		return e.conflict("the target has no such row"), nil
+	case !refused:
+		return e.conflict(fmt.Sprintf("the target has %d such rows", e.got)), nil
 	}
-	return &Conflict{Table: name, Op: e.change.Op, Key: e.binding.keyOf(e.change), LSN: e.txn.LSN, XID: e.txn.XID, Reason: reason}, nil
+	for _, place := range e.binding.computed {
+		if complaint.FindString(refusal.Message) == miscomputed+strconv.Itoa(place) {
+			return Outcome{Computed: &ColumnName{name, e.binding.columns[place].Name}}, nil
+		}
+	}
+	found, err := t.findObstacle(ctx, refusal, e.binding.target)
+	if err != nil {
+		return Outcome{}, err
+	}
+	remedy := found.remedy(refusal)
+	if snapshot {
+		return Outcome{}, retry.Permanentf("load %s from the snapshot at %s: %w%s; %s", name, e.txn.LSN, e.err, detail(e.err), remedy)
+	}
+	if refusal.Code == uniqueViolation || refusal.Code == exclusionViolation {
+		if found.Drop == "" || refusal.Code == uniqueViolation && found.enforcesKey(e.binding) {
+			return e.conflict(fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)), nil
+		}
+		// Nothing in the stream says whether the source has this constraint too.
+		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[1]s`; %s", name, remedy)
+	}
+	return Outcome{}, retry.Permanentf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; %s",
+		e.change.Op, name, e.binding.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err), remedy)
+}
+
+var complaint = regexp.MustCompile(miscomputed + `\d+`)
+
+func (e *stepError) conflict(reason string) Outcome {
+	return Outcome{Conflict: &Conflict{
+		Table: e.binding.target.name, Op: e.change.Op, Key: e.binding.keyOf(e.change), LSN: e.txn.LSN, XID: e.txn.XID, Reason: reason,
+	}}
 }
 
 func unusable(txn *unbottle.Transaction, change *unbottle.Change, flaw string) error {
@@ -115,4 +144,14 @@ func printable(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+var plainWord = regexp.MustCompile(`^[\w.-]+$`)
+
+// shellWord quotes an argument of a command that a message suggests.
+func shellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(printable(text), "'", `'\''`) + "'"
 }

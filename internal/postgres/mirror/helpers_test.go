@@ -31,7 +31,10 @@ func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordere
 	session, err := sinkstate.Open(ctx, cfg, t.Name(), log)
 	require.NoError(t, err)
 	defer session.Close()
-	target, err := Open(ctx, session, Options{Replace: true, Log: log})
+	_, err = session.Conn.Exec(ctx, "DELETE FROM unbottle.positions WHERE name <> $1", t.Name()) // frees the tables of earlier subtests
+	require.NoError(t, err)
+	untyped := Columns{} // the tests leave out the types of columns that have the target's
+	target, err := Open(ctx, session, Options{Replace: true, AcceptLoss: untyped, Warned: map[Problem]bool{}, Log: log})
 	require.NoError(t, err)
 	var (
 		ops     []Op
@@ -41,12 +44,15 @@ func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordere
 		require.NoError(t, err)
 		for change, err := range txn.Changes() {
 			require.NoError(t, err)
-			if target.Binding(change.Table) == nil {
-				outcome, err := target.Bind(ctx, []*unbottle.Table{change.Table}, false)
+			if target.Binding(txn, &change) == nil {
+				for _, c := range change.Table.Columns {
+					untyped[change.Table.TableName] = append(untyped[change.Table.TableName], c.Name)
+				}
+				outcome, err := target.Bind(ctx, txn, []*unbottle.Table{change.Table}, false)
 				require.NoError(t, err)
 				require.Zero(t, outcome)
 			}
-			op, err := target.Binding(change.Table).Op(txn, &change)
+			op, err := target.Binding(txn, &change).Op(txn, &change)
 			require.NoError(t, err)
 			ops = append(ops, op)
 		}

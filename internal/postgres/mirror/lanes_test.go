@@ -172,7 +172,7 @@ func TestABacklogFoldsToAFewSteps(t *testing.T) {
 	source := ct.Table("t", "id int key", "v int")
 	target, err := describe(t.Context(), db.Connect(t), source.TableName)
 	require.NoError(t, err)
-	s, changes := newBinding(source, target), make([]ct.Change, 1000)
+	s, changes := newBinding(source, target, nil), make([]ct.Change, 1000)
 	for i := range changes {
 		changes[i] = ct.Update(source, nil, row{"id": i % 100, "v": i})
 	}

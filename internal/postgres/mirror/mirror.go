@@ -33,26 +33,40 @@ var Settings = pgdial.Settings{
 // Altered means that DDL on the target has outdated the bindings.
 const Altered sinkstate.Restart = "a table of the target was altered"
 
-// Options are those of pgsink.MirrorOptions that concern the target.
+// Options are those of pgsink.MirrorOptions that concern the target, and what
+// outlasts a session.
 type Options struct {
 	Evolve, Replace bool
-	Log             *slog.Logger
+	AcceptLoss      Columns
+	// Diverging holds each [Outcome.Computed] of earlier sessions.
+	Diverging Columns
+	// Warned holds what has been logged, in this session or an earlier one.
+	Warned map[Problem]bool
+	Log    *slog.Logger
 }
 
 // Outcome says why a Target cannot go on. At most one field is set.
 type Outcome struct {
 	Restart sinkstate.Restart
 	// Unfit lists tables for which the target [Target.Needs] DDL.
-	Unfit []*unbottle.Table
+	Unfit []Unfit
+	// Computed is a column in which the target put another value than it was given.
+	Computed *ColumnName
 	// BatchFailure is the error of a plan that cannot tell which change is at fault.
 	// Applying the same changes one by one will.
 	BatchFailure string
 	Conflict     *Conflict
 }
 
+// ColumnName names a column.
+type ColumnName struct {
+	Table  unbottle.TableName
+	Column string
+}
+
 // OK reports whether the work was done.
 func (o Outcome) OK() bool {
-	return o.Restart == "" && len(o.Unfit) == 0 && o.BatchFailure == "" && o.Conflict == nil
+	return o.Restart == "" && len(o.Unfit) == 0 && o.Computed == nil && o.BatchFailure == "" && o.Conflict == nil
 }
 
 // Target is the database as one session sees it. Only Binding may be called
@@ -62,8 +76,11 @@ type Target struct {
 	options  Options
 	writer   writer
 	bindings map[*unbottle.Table]*Binding
-	// foundEmpty holds the tables that a sink's first transaction may fill.
-	foundEmpty map[unbottle.TableName]bool
+	// mirrored holds the sink's tables as far as they have been met, and replaced
+	// those that this session was allowed to empty.
+	mirrored, replaced map[unbottle.TableName]bool
+	// lifted lists the foreign keys that Evolve has dropped until the commit.
+	lifted []foreignKey
 }
 
 // Open readies a session for mirroring.
@@ -73,7 +90,8 @@ func Open(ctx context.Context, session *sinkstate.Session, options Options) (*Ta
 		return nil, err
 	}
 	return &Target{
-		session: session, options: options, bindings: map[*unbottle.Table]*Binding{}, foundEmpty: map[unbottle.TableName]bool{},
+		session: session, options: options, bindings: map[*unbottle.Table]*Binding{},
+		mirrored: map[unbottle.TableName]bool{}, replaced: map[unbottle.TableName]bool{},
 		writer: writer{session: session, replica: replica, verified: map[*table]bool{}, prepared: map[string]string{}},
 	}, nil
 }
@@ -81,7 +99,17 @@ func Open(ctx context.Context, session *sinkstate.Session, options Options) (*Ta
 // Write runs a plan in the open transaction or a new one. With an advance, it
 // then moves the sink's position and commits.
 func (t *Target) Write(ctx context.Context, plan Plan, advance *sinkstate.Advance) (Outcome, error) {
-	if err := t.writer.write(ctx, plan.steps, advance, plan.exact); err != nil {
+	steps := plan.steps
+	if advance != nil && len(t.lifted) > 0 {
+		if outcome, err := t.Write(ctx, plan, nil); !outcome.OK() || err != nil {
+			return outcome, err
+		}
+		if err := t.restoreForeignKeys(ctx); err != nil {
+			return Outcome{}, err
+		}
+		steps = nil
+	}
+	if err := t.writer.write(ctx, steps, advance, plan.exact); err != nil {
 		return t.diagnose(ctx, err, plan.exact)
 	}
 	return Outcome{}, nil

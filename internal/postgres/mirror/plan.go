@@ -177,7 +177,7 @@ func (p *planner) byPattern(b *Binding, updates []*unbottle.Change) (groups [][]
 }
 
 func (p *planner) insert(b *Binding, inserts []*unbottle.Change) {
-	if len(inserts) >= bulkFrom && len(b.written) > 0 {
+	if len(inserts) >= bulkFrom && len(b.written) > 0 && len(b.computed) == 0 { // COPY returns nothing to compare
 		p.steps = append(p.steps, step{binding: b, want: int64(len(inserts)), copyData: b.copyData(inserts)})
 		return
 	}

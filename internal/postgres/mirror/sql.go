@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 
@@ -30,6 +31,7 @@ type pattern []byte
 const (
 	assigned = 1 << iota
 	wasNull
+	compared
 )
 
 func (p pattern) verb() verb               { return verb(p[0]) }
@@ -42,10 +44,15 @@ func (b *Binding) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.
 	if bulk {
 		p[1] = 1
 	}
+	before, after := change.Before.Values(), change.After.Values()
+	for _, place := range b.computed {
+		if (v == insertRow || v == updateRow) && after[place].Kind != unbottle.Absent {
+			p[2+place] |= compared
+		}
+	}
 	if v == insertRow || v == deleteAll {
 		return p
 	}
-	before, after := change.Before.Values(), change.After.Values()
 	for _, e := range b.lookup {
 		if before[e.place].Kind == unbottle.Null {
 			p[2+e.place] |= wasNull
@@ -112,9 +119,12 @@ type builder struct {
 	binding *Binding
 	pattern pattern
 	values  map[argument]string
+	// comparison fails if the target has computed another value than the source's.
+	comparison string
 }
 
 func (b *builder) build() {
+	b.comparison = b.compareComputed()
 	switch b.pattern.verb() {
 	case insertRow:
 		b.write(b.insert())
@@ -131,19 +141,47 @@ func (b *builder) build() {
 	}
 }
 
-func (b *builder) write(sql string) { b.sql, b.counted = sql, sql+" RETURNING 1" }
+// miscomputed begins the complaint about a column, which its place ends.
+const miscomputed = "unbottle: another value in column "
+
+// compareComputed returns an expression that fails by casting its complaint to a
+// number, or "" if there is nothing to compare.
+func (b *builder) compareComputed() string {
+	var cases strings.Builder
+	for _, place := range b.binding.computed {
+		if b.pattern.has(place, compared) {
+			fmt.Fprintf(&cases, " WHEN ROW(%s)::text <> ROW(%s::%s)::text THEN '%s%d'::text",
+				b.stored(place), b.after(place), b.binding.columns[place].Type, miscomputed, place)
+		}
+	}
+	if cases.Len() == 0 {
+		return ""
+	}
+	return "(CASE" + cases.String() + " END)::int4"
+}
+
+func (b *builder) returning() string { return " RETURNING " + cmp.Or(b.comparison, "1") }
+
+func (b *builder) write(sql string) {
+	b.sql, b.counted = sql, sql+b.returning()
+	if b.comparison != "" {
+		b.sql = b.counted
+	}
+}
 
 func (b *builder) find() {
 	match := b.match()
-	b.sql = "SELECT FROM " + b.binding.target.only() + " t" + b.rows(", ") + " WHERE " + match
-	b.counted = b.sql
+	b.sql = "SELECT " + b.comparison + " FROM " + b.binding.target.only() + " t" + b.rows(", ") + " WHERE " + match
+	if b.comparison == "" { // a subquery would not evaluate it
+		b.counted = b.sql
+	}
 }
 
 func (b *builder) insert() string {
 	if len(b.binding.written) == 0 {
-		return "INSERT INTO " + b.binding.target.quoted() + " DEFAULT VALUES"
+		return "INSERT INTO " + b.binding.target.quoted() + " AS t DEFAULT VALUES"
 	}
-	return "INSERT INTO " + b.binding.target.quoted() + " (" + list(b.binding.written, b.binding.quoted) + ") OVERRIDING SYSTEM VALUE VALUES (" + list(b.binding.written, b.after) + ")"
+	return "INSERT INTO " + b.binding.target.quoted() + " AS t (" + list(b.binding.written, b.binding.quoted) + ") OVERRIDING SYSTEM VALUE VALUES (" + list(b.binding.written, b.after) + ")"
 }
 
 func (b *builder) update() {
@@ -181,7 +219,7 @@ func (b *builder) update() {
 	}
 	kept := "SELECT FROM " + b.binding.target.only() + " t" + b.rows(", ") + " WHERE " + match + " AND " + same
 	if len(plain) > 0 {
-		kept = "UPDATE " + b.binding.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match + " AND " + same + " RETURNING 1"
+		kept = "UPDATE " + b.binding.target.only() + " t SET " + assignments + b.rows(" FROM ") + " WHERE " + match + " AND " + same + b.returning()
 	}
 	b.sql = "WITH kept AS (" + kept + "), removed AS (DELETE FROM " + b.binding.target.only() + " t" + b.rows(" USING ") +
 		" WHERE " + match + " AND NOT " + same + " RETURNING " + strings.Join(values, ", ") +

@@ -228,7 +228,7 @@ func TestAKeylessRowIsFoundByIndex(t *testing.T) {
 	source, conn := ct.Table("t", "doc json", "n numeric"), db.Connect(t)
 	target, err := describe(t.Context(), conn, source.TableName)
 	require.NoError(t, err)
-	s := newBinding(source, target)
+	s := newBinding(source, target, nil)
 	st := s.statement(pattern{byte(deleteRow), 0, 0, 0})
 	plan := db.Query(t, "SET enable_seqscan = off; PREPARE q (numeric, json) AS "+st.sql+"; EXPLAIN EXECUTE q (1, '{}')")
 	if !strings.Contains(plan, "by_n") || !strings.Contains(plan, "Tid Scan") {

@@ -114,6 +114,9 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 	return err
 }
 
+// begin opens a transaction, unless one is open.
+func (w *writer) begin(ctx context.Context) error { return w.write(ctx, nil, nil, true) }
+
 // needsClient reports whether the server cannot check a step's count. Rules
 // rule out WITH.
 func needsClient(s step) bool {

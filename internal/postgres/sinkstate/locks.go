@@ -14,6 +14,8 @@ import (
 // ActiveLock names the lock on which a sink's standbys wait.
 func ActiveLock(name string) string { return "sink active " + name }
 
+func activeKey(name string) int64 { return pgdial.LockKey(ActiveLock(name)) }
+
 // writerKey is held by the connection that writes, so that a successor can find it.
 func writerKey(name string) int64 { return pgdial.LockKey("sink writer " + name) }
 

@@ -70,6 +70,7 @@ type Session struct {
 	Conn *pgx.Conn
 
 	name             string
+	access           Access
 	saved            unbottle.Position
 	applied          bool
 	commitTime       time.Time
@@ -88,7 +89,7 @@ func Open(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logge
 	s := &Session{Conn: watched.Conn, name: name, watched: watched}
 	err = s.evictPredecessor(ctx)
 	if err == nil {
-		err = register(ctx, s.Conn, name)
+		s.access, err = register(ctx, s.Conn, name)
 	}
 	if err == nil {
 		err = s.awaitTurn(ctx)
@@ -124,6 +125,12 @@ func (s *Session) evictPredecessor(ctx context.Context) error {
 
 // Close ends the session, and any open transaction.
 func (s *Session) Close() { s.watched.Close() }
+
+// Name is the sink's.
+func (s *Session) Name() string { return s.name }
+
+// Access is what the session's role may do in the schema.
+func (s *Session) Access() Access { return s.access }
 
 // Position is the committed position.
 func (s *Session) Position() unbottle.Position { return s.saved }

@@ -40,6 +40,9 @@ type TableReport struct {
 	MissingColumns []string `json:"missing_columns,omitempty"`
 	// Currencies says how the two sides differ in what the table's money is worth.
 	Currencies string `json:"currencies,omitempty"`
+	// ExtraColumns are those that only the target stores, as after a DROP COLUMN on
+	// the source. They make no difference to Equal.
+	ExtraColumns []string `json:"extra_columns,omitempty"`
 
 	SourceRows int64 `json:"source_rows"`
 	TargetRows int64 `json:"target_rows"`

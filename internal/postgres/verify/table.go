@@ -20,6 +20,7 @@ type table struct {
 	// columns are compared. key is among them, or empty.
 	columns, key   []string
 	missingColumns []string
+	extraColumns   []string
 	source, target *scan // target is nil if it has no such table
 
 	published *pgcatalog.Table
@@ -99,6 +100,7 @@ func (t *table) pair(source, target *side) {
 	}
 	published, present := t.published.ColumnNames(), slices.Concat(theirs.columns, theirs.stored, theirs.virtual)
 	t.columns, t.missingColumns = split(published, present)
+	_, t.extraColumns = split(theirs.columns, slices.Concat(ours.columns, ours.stored, ours.virtual))
 	if _, withheld := split(ours.columns, published); len(withheld) == 0 {
 		// Each side computes these itself, and should have got the same.
 		_, unpublished := split(ours.stored, published)

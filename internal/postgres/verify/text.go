@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/unbottle/unbottle"
 )
 
 // Text describes the differences, and ends with a line that sums up. Whatever
@@ -16,6 +18,10 @@ func (r *Report) Text() string {
 		if rows += t.SourceRows; !t.Equal {
 			differing++
 			t.describe(&text)
+		}
+		for _, column := range t.ExtraColumns {
+			fmt.Fprintf(&text, "%s: only the target has the column %s; if the source dropped it, run: ALTER TABLE %[1]s DROP COLUMN %[3]s;\n",
+				t.Table, showName(column), sqlName(column))
 		}
 	}
 	if r.Equal {
@@ -75,6 +81,15 @@ func showName(name string) string {
 		return name
 	}
 	return strconv.Quote(name)
+}
+
+// sqlName quotes a name for SQL, with the escapes of a table's name.
+func sqlName(name string) string {
+	quoted := strings.TrimPrefix(unbottle.TableName{Schema: "s", Name: name}.String(), "s.")
+	if quoted == name { // it may be a keyword
+		return `"` + name + `"`
+	}
+	return quoted
 }
 
 func showValue(value *string) string {

@@ -141,7 +141,7 @@ func (c *comparison) compare(ctx context.Context) (*Report, error) {
 }
 
 func (c *comparison) compareTable(ctx context.Context, t *table) (TableReport, error) {
-	result := TableReport{Table: t.name.String(), MissingTable: t.target == nil, MissingColumns: t.missingColumns}
+	result := TableReport{Table: t.name.String(), MissingTable: t.target == nil, MissingColumns: t.missingColumns, ExtraColumns: t.extraColumns}
 	if result.MissingTable {
 		return result, nil
 	}

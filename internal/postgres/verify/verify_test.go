@@ -211,7 +211,8 @@ func TestMatchesTablesAndColumnsByName(t *testing.T) {
 		INSERT INTO narrow VALUES (1); INSERT INTO wide VALUES (7, 'x', 1)`)
 	l.expect("public.absent: the target has no such table",
 		"public.narrow: 1 row in the source, 1 in the target; 0 missing, 0 extra, 0 changed",
-		"  the target has no column id", `  the target has no column "A"`, "Different: 2 of 3 tables.")
+		"  the target has no column id", `  the target has no column "A"`,
+		`public.wide: only the target has the column more; if the source dropped it, run: ALTER TABLE public.wide DROP COLUMN "more";`, "Different: 2 of 3 tables.")
 }
 
 func TestReadsPartitionsThroughTheirRootAndHeirsApart(t *testing.T) {
