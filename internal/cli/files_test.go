@@ -32,3 +32,10 @@ func TestAFileOfAnotherKindIsRefused(t *testing.T) {
 	t.Setenv("UNBOTTLE_SOURCE_FILE", path)
 	start(t, "doctor").Exits(exitUsage, "UNBOTTLE_SOURCE_FILE", "is larger than 16 MB")
 }
+
+func TestAnEmptyFileDoesNotMeanEveryTable(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tables")
+	require.NoError(t, os.WriteFile(path, []byte("\n"), 0o600))
+	t.Setenv("UNBOTTLE_TABLES_FILE", path)
+	start(t, "produce").Exits(exitUsage, "UNBOTTLE_TABLES_FILE", "is empty: write the value of --tables")
+}

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,6 +28,9 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 		if path := os.Getenv(name + "_FILE"); path != "" && value == "" {
 			name += "_FILE"
 			value, err = readValueFile(path)
+			if err == nil && slices.Contains(neverEmpty, flag.Name) && strings.TrimSpace(value) == "" {
+				err = fmt.Errorf("%s is empty: write the value of --%s in it, or unset the variable", path, flag.Name)
+			}
 		}
 		if err == nil && value != "" {
 			err = flags.Set(flag.Name, value)
@@ -38,10 +42,12 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// refuseEmpty catches a shell variable that was not set, where nothing would
-// otherwise mean every table or the default database.
+// neverEmpty are the flags where nothing would mean every table or the default database.
+var neverEmpty = []string{"source", "target", "registry", "namespace", "tables", "publication", "set"}
+
+// refuseEmpty catches a shell variable that was not set.
 func refuseEmpty(flags *pflag.FlagSet) error {
-	for _, name := range []string{"source", "target", "registry", "namespace", "tables", "publication", "set", "release"} {
+	for _, name := range neverEmpty {
 		if flag := flags.Lookup(name); flag != nil && flag.Changed && strings.Trim(flag.Value.String(), `[" ]`) == "" {
 			return fmt.Errorf("--%s is empty: give it a value", name)
 		}
