@@ -33,9 +33,10 @@ func Parse(role, text string) (*pgx.ConnConfig, error) {
 	case err != nil:
 		problem = parseProblem(err)
 	default:
-		if problem = misreading(cfg); problem == "" {
-			return cfg, nil
-		}
+		problem = misreading(cfg)
+	}
+	if err == nil && problem == "" {
+		return cfg, nil
 	}
 	return nil, retry.Permanentf("the %s's connection string is not valid%s: write postgres://USER:PASSWORD@HOST:PORT/DATABASE "+
 		"with special characters percent-encoded, or libpq's keyword=value form", role, problem)
