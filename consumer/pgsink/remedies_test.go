@@ -16,6 +16,7 @@ import (
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -124,7 +125,10 @@ func TestAReadOnlyTargetIsRiddenOut(t *testing.T) {
 		readOnly("on")
 		l.db.Query(t, "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'unbottle'")
 		next := l.Commit(entry(n))
-		l.eventually("a retry", func() bool { return strings.Contains(fmt.Sprint(l.state().Err), "is read-only") })
+		l.eventually("a retry without end", func() bool {
+			err := l.state().Err
+			return retry.Outage(err) && strings.Contains(fmt.Sprint(err), "is read-only")
+		})
 		readOnly("off")
 		l.await(next)
 		stop()

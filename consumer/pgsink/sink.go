@@ -88,7 +88,7 @@ func (s *sink) rideOutReadOnly(err error, begun time.Time) error {
 	if !s.wasWritable && time.Since(begun) > retry.StartupGrace {
 		return retry.Permanentf("%s", text)
 	}
-	return errors.New(text)
+	return retry.Againf("%s", text)
 }
 
 // takeTurn stands by until this process is the active one, and then works.
