@@ -24,7 +24,7 @@ const (
 var (
 	firstSeed  = flag.Uint64("seed", shortRunSeed, "the first history's seed, from which the others count up; 0 picks one")
 	count      = flag.Int("histories", shortRunHistories, "how many histories to run")
-	atOnce     = flag.Int("at-once", 20, "how many histories to run at a time")
+	atOnce     = flag.Int("at-once", 15, "how many histories to run at a time")
 	patience   = flag.Duration("patience", 90*time.Second, "how long the mirror may take to catch up")
 	shrinkTime = flag.Duration("shrink", 3*time.Minute, "how long to spend on shrinking failures, in all")
 	showLog    = flag.Bool("log", false, "print what the producer and the mirror logged in a failure")
@@ -41,7 +41,7 @@ func TestHistories(t *testing.T) {
 		seed = 1 + rand.Uint64N(1e9)
 	}
 	t.Logf("-seed=%d -histories=%d", seed, *count)
-	labs := newLabs(t, min(*atOnce, max(*count, 8))) // shrinking needs several
+	labs := newLabs(t, min(*atOnce, max(*count, 2*labsPerSource))) // shrinking needs several
 	histories := make([]history, *count)
 	for i := range histories {
 		histories[i] = generate(seed+uint64(i), labs.major)
@@ -89,7 +89,8 @@ func TestASeedDecidesItsHistory(t *testing.T) {
 
 // A change to the target stands in for each fault that the oracle must see.
 func TestOracleSeesFaults(t *testing.T) {
-	l, ctx := newLab(t), t.Context()
+	l := newLab(t, testenv.Database(t), testenv.Database(t))
+	ctx := t.Context()
 	h := history{publication: ownList, counted: true, fixture: `CREATE SCHEMA bystander;
 		CREATE TABLE bystander.plain AS SELECT 1 AS id, 'x' AS a; CREATE TABLE bystander.counter AS SELECT 0 AS n`}
 	for _, conn := range []*pgx.Conn{l.source, l.target} {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
+	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
 //go:embed testdata/harness.sql
@@ -29,8 +30,7 @@ type lab struct {
 	proxiedURL string
 }
 
-func newLab(t *testing.T) *lab {
-	source, target := testenv.Database(t), testenv.TargetDatabase(t)
+func newLab(t *testing.T, source, target *testenv.DB) *lab {
 	address, err := url.Parse(source.URL)
 	require.NoError(t, err)
 	l := &lab{
@@ -78,10 +78,18 @@ type labs struct {
 	major int
 }
 
+// labsPerSource is small because every slot decodes the WAL of its whole server.
+const labsPerSource = 5
+
 func newLabs(t *testing.T, count int) labs {
 	ls := labs{free: make(chan *lab, count)}
-	for range count {
-		l := newLab(t)
+	targets := testenv.Postgres(t, nil)
+	var sources *pgserver.Server
+	for i := range count {
+		if i%labsPerSource == 0 {
+			sources = testenv.Postgres(t, nil)
+		}
+		l := newLab(t, testenv.DatabaseOn(t, sources), testenv.DatabaseOn(t, targets))
 		require.NoError(t, l.source.QueryRow(t.Context(), "SELECT current_setting('server_version_num')::int / 10000").Scan(&ls.major))
 		ls.free <- l
 	}
