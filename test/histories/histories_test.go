@@ -15,9 +15,11 @@ import (
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
-// The run that `make test` makes.
+// The run that `make test` makes. Seed 48 adds a column with a default and then
+// rewrites the table, and seed 68 reuses a renamed column's name, both unseen by
+// the producer. A change to the generator changes what each seed means.
 const (
-	shortRunSeed      = 1
+	shortRunSeed      = 48
 	shortRunHistories = 0
 )
 
