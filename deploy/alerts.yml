@@ -31,6 +31,13 @@ groups:
         annotations:
           summary: "The producer of {{ $labels.unbottle_namespace }} writes no marks: Kafka is slow, or a transaction is very large."
 
+      - alert: UnbottleTableLeftOut
+        expr: unbottle_producer_tables_left_out > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} tables of {{ $labels.unbottle_namespace }} are not published; `unbottle status` says which, and why."
+
       - alert: UnbottleSlotGrowing
         expr: max by (unbottle_namespace) (unbottle_producer_retained_bytes) > 10 * 1024^3
         for: 15m

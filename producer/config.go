@@ -39,13 +39,17 @@ type Config struct {
 	// Publication names an existing publication to follow, with its column lists
 	// and row filters. By default the producer makes and keeps its own.
 	Publication string
+	// AllTables makes a new namespace's publication FOR ALL TABLES instead of a
+	// list, which takes a superuser. A new table then needs no snapshot, but the
+	// application's updates on it fail for as long as it has no replica identity.
+	AllTables bool
 	// Keyless says what to do about tables with no replica identity.
 	Keyless Keyless
 	// OnRewrite says what to do when a migration changes rows without logging them.
 	OnRewrite OnRewrite
 	// Reseed lets the producer start over with a new slot and a snapshot that
-	// replaces every table, where it would otherwise stop with [ErrCannotResume].
-	// It does nothing while the stream is sound.
+	// replaces every table, where it would otherwise stop with [ErrCannotResume] or
+	// at a row that cannot be carried. It does nothing while the stream is sound.
 	Reseed bool
 
 	// Layout says how tables map to topics. It is fixed at a namespace's birth.
@@ -146,6 +150,9 @@ func (c Config) validate() error {
 	if c.Source == "" {
 		problems = append(problems, errors.New("no source is given: name the database, or write postgres:// to rely on PG* variables"))
 	}
+	if c.AllTables && c.Publication != "" {
+		problems = append(problems, errors.New("a publication for all tables is asked for, and an existing one is named: choose one"))
+	}
 	if c.Retention != 0 && c.Retention < shortestRetention {
 		problems = append(problems, fmt.Errorf("a retention of %s is too short: give %s or more, or none", c.Retention, shortestRetention))
 	}
@@ -172,6 +179,7 @@ func (c Config) policy() (pgcatalog.Policy, error) {
 		Selection:       selection,
 		Publication:     cmp.Or(c.Publication, pgsource.PublicationName(c.Namespace)),
 		OwnsPublication: c.Publication == "",
+		AllTables:       c.AllTables,
 		FixKeyless:      c.Keyless == KeylessFull,
 		AllowKeyless:    c.Keyless == KeylessAllow,
 	}, err

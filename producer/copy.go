@@ -39,7 +39,7 @@ func (s *session) copyTables(ctx context.Context, snapshot *pgsource.Snapshot, p
 			return nil, err
 		}
 	}
-	if err := snapshot.Lock(ctx, s.policy.Publication, sources); err != nil {
+	if err := snapshot.Lock(ctx, s.policy, sources); err != nil {
 		return nil, err
 	}
 	if err := s.announcer.Tables(ctx, plan.Tables()); err != nil {

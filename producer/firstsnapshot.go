@@ -32,14 +32,15 @@ func (f *firstSnapshot) take(ctx context.Context) (*wire.Mark, error) {
 		return nil, err
 	}
 	defer snapshot.Close()
-	catalog, err := s.catalog.ReadAt(ctx, snapshot)
+	look, err := s.catalog.LookAt(ctx, snapshot)
 	if err != nil {
 		return nil, err
 	}
 	plan := s.tables.PlanFirstSnapshot(tables.Origin{
 		Source: wire.Source(s.server.Source), Timeline: snapshot.Timeline, Slot: f.slot,
 		Publication: s.policy.Publication, OwnsPublication: s.policy.OwnsPublication,
-	}, catalog, requested)
+	}, look, requested)
+	s.logEvents()
 	if len(plan.Copies) == 0 {
 		s.log.Warn("there is no table to publish yet")
 	}
@@ -68,11 +69,11 @@ func (f *firstSnapshot) createSlot(ctx context.Context) (*pgsource.Snapshot, err
 	if err != nil {
 		return nil, err
 	}
-	f.publication = plan.CreatesPublication
+	f.publication = plan.Create != ""
 	if err := s.catalog.Prepare(ctx, plan); err != nil {
 		return nil, err
 	}
-	if err := s.dropAbandonedSlots(ctx, ""); err != nil {
+	if err := s.dropAbandonedSlots(ctx, s.plan.KeepSlot); err != nil {
 		return nil, err
 	}
 	slow := time.AfterFunc(5*time.Second, func() {

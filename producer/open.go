@@ -58,12 +58,12 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	}
 	s.open = writer.Last()
 	s.log.Info("opened an epoch", "epoch", s.open.Epoch, "published", s.open.To)
-	s.meter.update(func(stats *Stats) { stats.Published = s.open.To })
+	s.meter.opened(s.open)
 	if err := s.announceEpoch(ctx); err != nil {
 		return err
 	}
 
-	s.tables = tables.New(&state, s.open.Stale, tables.Options{
+	s.tables = tables.New(s.open, tables.Options{
 		Selection: s.policy.Selection, Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn,
 	})
 	s.catalog = catalogwatch.New(s.source.Conn, s.server, s.policy, s.tables, s.log)

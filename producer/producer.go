@@ -62,7 +62,7 @@ func (p *Producer) Run(ctx context.Context) error {
 		err := pgdial.WithLock(ctx, "source", p.cfg.Source, pgsource.ProducerLock(p.cfg.Namespace), standby, func(ctx context.Context) error {
 			err := p.runSession(ctx, connected, nil)
 			// That holds only under this lock: a standby may have reseeded by the next.
-			if errors.Is(err, ErrCannotResume) && p.cfg.Reseed {
+			if startup.CuredByReseeding(err) && p.cfg.Reseed {
 				err = p.runSession(ctx, connected, err)
 			}
 			return err

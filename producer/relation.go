@@ -22,7 +22,10 @@ type relation struct {
 	encoder *encode.Table
 }
 
-func (st *streamer) described(r *pgsource.Relation) { st.relations[r.OID] = &relation{described: r} }
+func (st *streamer) described(r *pgsource.Relation) {
+	st.relations[r.OID] = &relation{described: r}
+	st.justDescribed = r.OID
+}
 
 // prepareRelation returns at once if nothing has changed since the relation's
 // last change. Otherwise it decides its route, and makes what that needs.
@@ -42,7 +45,7 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 		}
 	}
 	r.look = s.tables.Looks()
-	r.route = s.tables.Route(r.described)
+	r.route = s.tables.Route(r.described, st.commit.LSN)
 	if r.route == nil {
 		return r, nil
 	}

@@ -53,6 +53,7 @@ type session struct {
 	catalog   *catalogwatch.Watcher
 	publisher *publish.Publisher
 
+	slot string // the one that streams
 	// snapshotMarks hears of a snapshot's mark once that counts.
 	snapshotMarks chan *wire.Mark
 	// stream, once set, is told what Postgres may forget.
@@ -128,6 +129,7 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 			}
 		}
 		onSound()
+		s.slot = from.State.Slot
 		return newStreamer(s, from).run(running, group)
 	})
 	err := group.Wait()
@@ -139,6 +141,13 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 func (s *session) explain(ctx context.Context, err error) error {
 	if tooLarge, ok := errors.AsType[*encode.TopicLimitError](err); ok {
 		return s.topics.RaiseLimit(ctx, tooLarge)
+	}
+	if change, ok := errors.AsType[*pgsource.EncodingError](err); ok {
+		table, findErr := s.source.TableOf(ctx, s.slot, s.policy.Publication, change)
+		if findErr != nil {
+			return startup.RowInTheWay(fmt.Errorf("%w; its table could not be found (%v); mend the value", change, findErr)) //nolint:errorlint // only the first is the cause
+		}
+		return startup.RowInTheWay(fmt.Errorf("a row of %s: %w; mend the value", table, change))
 	}
 	if errors.Is(err, pgsource.ErrPublicationMissing) {
 		err = startup.CannotResume("publication %q: %w", s.policy.Publication, err)
@@ -182,6 +191,8 @@ func (s *session) logEvents() {
 		case tables.RewriteIgnored:
 			s.log.Warn("rows have changed without being logged; change them downstream too, or run `unbottle snapshot --tables`",
 				"table", event.Table, "reason", event.Reason)
+		case tables.LeftOut:
+			s.log.Warn("a table is left out", "table", event.Table, "reason", event.Reason)
 		case tables.Removed:
 			s.log.Info("a table is no longer published", "table", event.Table)
 		}

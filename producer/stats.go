@@ -6,6 +6,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 )
 
@@ -40,6 +41,10 @@ type Stats struct {
 	// EstimatedRows is the planner's guess at its end.
 	CopiedRows, EstimatedRows int64
 
+	// TablesLeftOut counts the tables that the patterns seem to choose and that are
+	// not published, apart from extensions'. The log and `unbottle status` name them.
+	TablesLeftOut int
+
 	// Totals since New. Bytes counts keys and values before compression, and
 	// Retries the times that the producer had to start over.
 	Transactions, Records, Bytes, Marks, Retries int64
@@ -71,11 +76,30 @@ func (m *meter) written(records, bytes int) {
 	})
 }
 
+func (m *meter) opened(open *wire.Mark) {
+	m.update(func(s *Stats) {
+		s.Published = open.To
+		s.TablesLeftOut = countLeftOut(open.State)
+	})
+}
+
+func countLeftOut(state *wire.State) (count int) {
+	for _, table := range state.LeftOut {
+		if table.Cause != string(pgcatalog.ExtensionTable) {
+			count++
+		}
+	}
+	return count
+}
+
 func (m *meter) marked(mark *wire.Mark, transactions int64) {
 	m.update(func(s *Stats) {
 		s.Published = mark.To
 		s.Marks++
 		s.Transactions += transactions
+		if mark.State != nil {
+			s.TablesLeftOut = countLeftOut(mark.State)
+		}
 		if mark.Last != (wire.Commit{}) {
 			s.LastCommit = time.UnixMicro(mark.Last.Time)
 		}

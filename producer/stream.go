@@ -5,6 +5,7 @@ package producer
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -34,6 +35,7 @@ type streamer struct {
 	backlog       bool
 	hadChanges    bool // even if they were discarded
 	records       *encode.Transaction
+	justDescribed uint32 // the last relation that was, since the last change
 
 	last    wire.Commit  // the last transaction that had changes
 	to      unbottle.LSN // where the newest part ended
@@ -111,6 +113,7 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 	case pgsource.Begin:
 		st.inTransaction = true
 		st.hadChanges = false
+		st.justDescribed = 0
 		st.commit = wire.Commit(m.Commit)
 		st.backlog = m.Backlog
 		return st.copyIfReached(ctx, m.Commit.LSN)
@@ -121,6 +124,7 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 		return st.change(ctx, m)
 	case pgsource.Truncate:
 		st.hadChanges = true
+		st.justDescribed = 0
 		return st.truncate(ctx, m.OIDs)
 	case pgsource.Commit:
 		st.inTransaction = false
@@ -135,18 +139,25 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 
 // change adds an insert, update or delete to the transaction.
 func (st *streamer) change(ctx context.Context, m *pgsource.Message) error {
+	described := st.justDescribed
+	st.justDescribed = 0
 	r, err := st.prepareRelation(ctx, m.OID)
 	if err != nil || r.route == nil {
 		return err
 	}
-	before, after, err := r.route.Rows(m)
+	// Before it sends a partition's change as its root's, Postgres describes both.
+	if described != 0 && described != m.OID {
+		st.session.tables.SentViaRoot(r.route, described)
+	}
+	before, after, err := st.session.tables.Rows(r.route, m, st.commit.LSN)
 	if err != nil {
 		return err
 	}
-	if m.Kind == pgsource.Insert {
-		st.session.tables.Inserted(r.route, after)
+	err = st.records.Add(r.encoder, encode.Change{Before: before, After: after, KeyOnly: m.KeyOnly, Insert: m.Kind == pgsource.Insert})
+	if _, refused := errors.AsType[*encode.RowError](err); refused {
+		return startup.RowInTheWay(err)
 	}
-	return st.records.Add(r.encoder, encode.Change{Before: before, After: after, KeyOnly: m.KeyOnly, Insert: m.Kind == pgsource.Insert})
+	return err
 }
 
 // truncate adds one truncation for each table that lost all its rows.

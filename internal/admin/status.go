@@ -33,6 +33,7 @@ type Status struct {
 	HeadTime        time.Time        `json:"head_time"`
 	Slot            *SlotStatus      `json:"slot"`
 	Tables          []TableStatus    `json:"tables"`
+	LeftOut         []LeftOutStatus  `json:"left_out"`
 	Consumers       []ConsumerStatus `json:"consumers"`
 }
 
@@ -53,6 +54,15 @@ type TableStatus struct {
 	// LSN is how far its changes are published, unless it is stale.
 	LSN   unbottle.LSN `json:"lsn"`
 	Stale bool         `json:"stale"`
+}
+
+// LeftOutStatus is a table that the producer's patterns seem to choose, and that is
+// not published.
+type LeftOutStatus struct {
+	unbottle.TableName
+	// Cause is unfit, left, unlogged, child or extension. Reason has the remedy.
+	Cause  string `json:"cause"`
+	Reason string `json:"reason"`
 }
 
 // ConsumerStatus is a group or a sink.
@@ -90,6 +100,10 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 		return s, err
 	}
 	s.Seeded, s.Head, s.HeadTime, s.Consumers = state.Slot != "", head.To, head.Time, []ConsumerStatus{}
+	s.LeftOut = []LeftOutStatus{}
+	for _, t := range state.LeftOut {
+		s.LeftOut = append(s.LeftOut, LeftOutStatus{t.Table, t.Cause, t.Reason})
+	}
 	if s.SnapshotExpired, err = n.snapshotExpired(ctx, head); err != nil {
 		return s, err
 	}

@@ -43,6 +43,9 @@ a producer's, and otherwise for a consumer's.`,
 			if exam.Policy.Selection, err = pgcatalog.ParseSelection(tables, exclude); err != nil {
 				return usageError{err}
 			}
+			if exam.Policy.AllTables && exam.Policy.Publication != "" {
+				return usagef("--all-tables makes a publication, and --publication names an existing one: choose one")
+			}
 			exam.Policy.FixKeyless, exam.Policy.AllowKeyless = keyless == producer.KeylessFull, keyless == producer.KeylessAllow
 			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
 				return err
@@ -62,6 +65,7 @@ a producer's, and otherwise for a consumer's.`,
 	flags.StringVar(&exam.Target, "target", "", targetHelp)
 	command.MarkFlagsOneRequired("source", "brokers", "registry", "target")
 	selectionFlags(flags, &tables, &exclude, &exam.Policy.Publication)
+	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")

@@ -27,6 +27,11 @@ func keylessFlag(flags *pflag.FlagSet, keyless *producer.Keyless) {
 		"`policy` for tables with no replica identity: refuse, full (set REPLICA IDENTITY FULL) or allow (inserts only)")
 }
 
+func allTablesFlag(flags *pflag.FlagSet, allTables *bool) {
+	flags.BoolVar(allTables, "all-tables", false,
+		"make a new publication FOR ALL TABLES, under which updates fail on any table that has no key yet")
+}
+
 func layoutFlag(flags *pflag.FlagSet, layout *producer.Layout) {
 	flags.StringVar((*string)(layout), "layout", string(producer.LayoutPerTable), "`layout` of the topics: per-table or single")
 }
@@ -44,7 +49,7 @@ func (a *app) produceCommand() *cobra.Command {
 		Short: "Publish a database to Kafka until stopped",
 		Long: `Copies every table at one consistent point, then streams the commits that follow.
 It makes a publication and a replication slot in the source; the slot keeps the
-source's log while no producer runs, until "unbottle drop" removes it.
+source's WAL while no producer runs, until "unbottle drop" removes it.
 
 Start several with the same flags for failover: one works and the others wait.`,
 		Example: `  unbottle produce --registry zk://zk1:2181 --namespace shop --brokers kafka1:9092 --source postgres://db1/shop
@@ -71,10 +76,11 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.Var(&where.brokers, "brokers", "Kafka `addresses`, which consumers then find in the registry")
 	requireFlags(command, "source", "brokers")
 	selectionFlags(flags, &cfg.Tables, &cfg.Exclude, &cfg.Publication)
+	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
 		"`policy` when a migration changes rows without logging them: copy the table again, or warn")
-	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source), copy the database again")
+	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), copy the database again")
 	layoutFlag(flags, &cfg.Layout)
 	flags.IntVar(&cfg.Partitions, "partitions", 4, "partitions of each new topic")
 	flags.IntVar(&cfg.Replicas, "replicas", 0, "replication factor of each new topic (default 3, or as many brokers as there are)")
@@ -135,9 +141,10 @@ func measureProducer(s sample, stats producer.Stats) {
 	if !stats.LastCommit.IsZero() {
 		s.gauge("producer_last_commit_timestamp_seconds", "When the source made the last published commit.", float64(stats.LastCommit.UnixMilli())/1e3, nil)
 	}
-	s.gauge("producer_lag_bytes", "The source's log that is yet to be published.", float64(stats.LagBytes), nil)
-	s.gauge("producer_retained_bytes", "The source's log that the slot holds back.", float64(stats.RetainedBytes), nil)
+	s.gauge("producer_tables_left_out", "Tables that seem to be chosen and are not published; status names them.", float64(stats.TablesLeftOut), nil)
+	s.gauge("producer_lag_bytes", "The source's WAL that is yet to be published.", float64(stats.LagBytes), nil)
+	s.gauge("producer_retained_bytes", "The source's WAL that the slot holds back.", float64(stats.RetainedBytes), nil)
 	if stats.SpareBytes != nil {
-		s.gauge("producer_spare_bytes", "The log that can be written before Postgres invalidates the slot.", float64(*stats.SpareBytes), nil)
+		s.gauge("producer_spare_bytes", "The WAL that can be written before Postgres invalidates the slot.", float64(*stats.SpareBytes), nil)
 	}
 }

@@ -100,6 +100,8 @@ func printStatus(w io.Writer, s admin.Status) error {
 		{"CONSUMER", "KIND", "RUNNING", "LSN", "LAG", "BEHIND"},
 	}, {
 		{"TABLE", "TOPIC", "PARTITIONS", "RECORDS", "LSN"},
+	}, {
+		{"LEFT OUT", "WHY"},
 	}}
 	if s.Seeded {
 		sections[0] = append(sections[0], []string{"slot", describeSlot(s.Slot)})
@@ -120,6 +122,9 @@ func printStatus(w io.Writer, s admin.Status) error {
 			position = "STALE, awaiting a copy"
 		}
 		sections[2] = append(sections[2], []string{t.String(), t.Topic, strconv.Itoa(int(t.Partitions)), formatCount(t.TopicRecords), position})
+	}
+	for _, t := range s.LeftOut {
+		sections[3] = append(sections[3], []string{t.String(), t.Reason})
 	}
 	for i, rows := range sections {
 		if len(rows) == 1 {

@@ -23,7 +23,6 @@ func TestKafkaGivesTheSameTransactionsAsASecondSlot(t *testing.T) {
 		CREATE TABLE notes (id int, n int);
 		ALTER TABLE notes REPLICA IDENTITY FULL`)
 	tr.onRealKafka()
-	tr.cfg.Tables = []string{"*"} // or truncating notes, which has no index, would also copy it
 	stop := tr.produce()
 	start := tr.expect(unbottle.Position{}, "snapshot; truncate items; truncate notes; truncate orders")
 	tr.source.Exec(t, "SELECT pg_create_logical_replication_slot('second_' || current_database(), 'test_decoding')")

@@ -4,6 +4,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -17,6 +19,11 @@ const lagSchema = `
 	ALTER TABLE twins REPLICA IDENTITY FULL;
 	CREATE TABLE logs (day int, id int, PRIMARY KEY (day, id)) PARTITION BY LIST (day);
 	CREATE TABLE logs_1 PARTITION OF logs FOR VALUES IN (1);
+	CREATE TYPE mood AS ENUM ('calm', 'cross');
+	CREATE DOMAIN moods AS mood[];
+	CREATE TYPE pair AS (x int, y int);
+	CREATE TABLE typed (id int PRIMARY KEY, m mood, ms moods, ps pair[]);
+	INSERT INTO typed VALUES (1, 'cross', '{cross}', ARRAY['(1,2)'::pair]);
 	INSERT INTO a VALUES (1, 'x'), (2, 'y');
 	INSERT INTO fixed VALUES (1);
 	INSERT INTO twins VALUES (1, 'x'), (1, 'y');`
@@ -32,6 +39,20 @@ func TestHistoriesThatTheCatalogHasForgotten(t *testing.T) {
 			UPDATE a SET w = 'new' WHERE id = 1`,
 		"new table's column renamed": `CREATE TABLE b (id int PRIMARY KEY, v text); INSERT INTO b VALUES (1, 'x');
 			ALTER TABLE b RENAME v TO w; INSERT INTO b VALUES (2, 'y')`,
+		"default, then vacuum full": `ALTER TABLE a ADD c int DEFAULT 7; VACUUM FULL a`,
+		"name given twice": `ALTER TABLE a ADD email text; UPDATE a SET email = 'old'; ALTER TABLE a RENAME email TO former;
+			ALTER TABLE a ADD email text`,
+		"new table's name given twice": `CREATE TABLE b (id int PRIMARY KEY, email text); INSERT INTO b VALUES (1, 'old');
+			ALTER TABLE b RENAME email TO former; ALTER TABLE b ADD email text`,
+		"renamed, written and replaced": `ALTER TABLE a RENAME v TO w; UPDATE a SET w = 'lost'; ALTER TABLE a DROP w; ALTER TABLE a ADD w text`,
+		"label renamed":                 `ALTER TYPE mood RENAME VALUE 'cross' TO 'angry'`,
+		"label added, written and renamed": `ALTER TYPE mood ADD VALUE 'glad'; INSERT INTO typed (id, m) VALUES (2, 'glad');
+			ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'`,
+		"label added twice": `ALTER TYPE mood ADD VALUE 'glad'; INSERT INTO typed (id, ms) VALUES (2, '{calm,glad}');
+			ALTER TYPE mood RENAME VALUE 'glad' TO 'happy'; ALTER TYPE mood ADD VALUE 'glad'`,
+		"attribute added": `ALTER TYPE pair ADD ATTRIBUTE z int`,
+		"attribute dropped from a new column's type": `CREATE TYPE span AS (x int, y int); ALTER TABLE a ADD s span;
+			UPDATE a SET s = '(1,2)'; ALTER TYPE span DROP ATTRIBUTE x`,
 		"key added": `DELETE FROM twins WHERE v = 'y'; ALTER TABLE twins ADD PRIMARY KEY (id)`,
 		"new table's key added": `CREATE TABLE b (id int, v text); ALTER TABLE b REPLICA IDENTITY FULL;
 			INSERT INTO b VALUES (1, 'x'), (1, 'y'); DELETE FROM b WHERE v = 'y'; ALTER TABLE b ADD PRIMARY KEY (id)`,
@@ -42,6 +63,7 @@ func TestHistoriesThatTheCatalogHasForgotten(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr := newTrip(t, "")
+			tr.cfg.AllTables = true // a list refuses SET UNLOGGED, and copies every new table
 			tr.source.Exec(t, lagSchema)
 			tr.produce()()
 			tr.source.Exec(t, history)
@@ -70,22 +92,37 @@ func lagging(t *testing.T, adjust func(*producer.Config)) (*trip, unbottle.Posit
 	return tr, at
 }
 
-func listAll(cfg *producer.Config) { cfg.Tables = []string{"*.*"} }
+func list(*producer.Config)          {}
+func allTables(cfg *producer.Config) { cfg.AllTables = true }
 
-func TestAPartitionThatCameAndWentMakesItsTableStale(t *testing.T) {
-	for name, adjust := range map[string]func(*producer.Config){"all tables": func(*producer.Config) {}, "listed tables": listAll} {
+var ownPublications = map[string]func(*producer.Config){"list": list, "all tables": allTables}
+
+func TestAPartitionThatCameAndWentHoldsItsTablesReadersAndCopiesNothing(t *testing.T) {
+	for name, publication := range ownPublications {
 		t.Run(name, func(t *testing.T) {
-			tr, at := lagging(t, adjust)
+			tr, at := lagging(t, publication)
 			tr.source.Exec(t, `CREATE TABLE logs_9 PARTITION OF logs FOR VALUES IN (9);
 				BEGIN; INSERT INTO logs VALUES (9, 1); INSERT INTO a VALUES (9, 'z'); COMMIT; DROP TABLE logs_9`)
 			tr.produce()
-			tr.expect(at, "insert a 9 z", "snapshot; truncate logs")
+			tr.expect(at, "insert a 9 z")
+
+			cfg := tr.consumerConfig()
+			cfg.Tables = []string{"a", "logs"}
+			c, err := consumer.Open(tr.alive, cfg)
+			tr.must(err)
+			defer c.Close()
+			for txn, err := range c.Transactions(tr.alive) {
+				if tr.must(err); txn.XID != 0 {
+					require.Equal(t, []unbottle.TableName{{Schema: "public", Name: "logs_9"}}, txn.Stale)
+					break
+				}
+			}
 		})
 	}
 }
 
 func TestATableThatCannotBeListedYetIsStale(t *testing.T) {
-	tr, at := lagging(t, listAll)
+	tr, at := lagging(t, list)
 	tr.source.Exec(t, "CREATE TABLE b (id int PRIMARY KEY); BEGIN; INSERT INTO b VALUES (9); INSERT INTO a VALUES (9, 'z'); COMMIT")
 	vacuum := tr.source.Connect(t).PgConn()
 	tr.must(vacuum.Exec(t.Context(), "BEGIN; LOCK b IN SHARE UPDATE EXCLUSIVE MODE").Close())

@@ -96,11 +96,10 @@ var migrations = map[string][2]string{
 
 func TestMigrationsUnderLoad(t *testing.T) {
 	for name, halves := range migrations {
-		// With patterns, the publication is a list that the producer must keep.
-		for mode, tables := range map[string][]string{"all tables": nil, "listed tables": {"*.*"}} {
+		for mode, publication := range ownPublications {
 			t.Run(name+"/"+mode, func(t *testing.T) {
 				tr := newTrip(t, "")
-				tr.cfg.Tables = tables
+				publication(&tr.cfg)
 				tr.source.Exec(t, migratingSchema)
 				stopProducer := tr.produce()
 				tr.catchUp(pgsink.MirrorOptions{Evolve: true})
@@ -156,6 +155,7 @@ func (tr *trip) awaitSteps() {
 
 func TestANewTableGoesLiveWithItsFirstTransactionWhole(t *testing.T) {
 	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY)")
+	tr.cfg.AllTables = true
 	tr.produce()
 	at := tr.expect(unbottle.Position{}, "snapshot; truncate a")
 	tr.source.Exec(t, "BEGIN; INSERT INTO a VALUES (1); CREATE TABLE b (id int PRIMARY KEY); INSERT INTO b VALUES (2); COMMIT")
@@ -166,6 +166,7 @@ func TestANewTableGoesLiveWithItsFirstTransactionWhole(t *testing.T) {
 
 func TestATableMadeUnderADroppedOnesNameHasNoneOfItsRows(t *testing.T) {
 	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY)")
+	tr.cfg.AllTables = true
 	tr.source.Exec(t, "INSERT INTO a VALUES (1), (2)")
 	tr.produce()
 	tr.catchUp(pgsink.MirrorOptions{})
@@ -178,7 +179,9 @@ func TestATableMadeUnderADroppedOnesNameHasNoneOfItsRows(t *testing.T) {
 
 // Postgres sends nothing about these tables, so only the catalog can tell.
 func TestTheFirstCommitAfterAMigrationAlreadyReportsItsTableStale(t *testing.T) {
-	tr := newTrip(t, migratingSchema+"CREATE SCHEMA other; CREATE TABLE other.late (id int PRIMARY KEY)")
+	tr := newTrip(t, migratingSchema+`CREATE SCHEMA other; CREATE TABLE other.late (id int PRIMARY KEY);
+		CREATE TYPE mood AS ENUM ('calm'); CREATE TABLE moods (m mood PRIMARY KEY);
+		CREATE TYPE pair AS (x int); CREATE TABLE pairs (id int PRIMARY KEY, p pair[])`)
 	tr.cfg.Tables = []string{"*"}
 	tr.produce()
 	ctx, cancel := context.WithTimeout(tr.alive, patience)
@@ -198,6 +201,8 @@ func TestTheFirstCommitAfterAMigrationAlreadyReportsItsTableStale(t *testing.T) 
 	for migration, table := range map[string]string{
 		"ALTER TABLE logs DETACH PARTITION logs_2; DROP TABLE logs_2": "logs",
 		"ALTER TABLE items ADD a int DEFAULT 7":                       "items",
+		"ALTER TYPE mood RENAME VALUE 'calm' TO 'still'":              "moods",
+		"ALTER TYPE pair ADD ATTRIBUTE y int":                         "pairs",
 		"ALTER TABLE other.late SET SCHEMA public":                    "late",
 		"CREATE TABLE fresh (id int PRIMARY KEY)":                     "fresh",
 	} {
@@ -237,11 +242,24 @@ func TestHarmlessChangesCauseNoCopy(t *testing.T) {
 	tr.expect(at, "insert logs 2 x", "truncate logs")
 }
 
+func TestNewLabelsAndColumnsCauseNoCopy(t *testing.T) {
+	tr, at := lagging(t, list)
+	tr.source.Exec(t, `
+		ALTER TYPE mood ADD VALUE 'glad' BEFORE 'calm';
+		INSERT INTO typed (id, m, ms) VALUES (2, 'glad', '{calm,NULL,glad}');
+		CREATE TYPE size AS ENUM ('small', 'large');
+		CREATE TYPE span AS (x int, y int);
+		ALTER TABLE fixed ADD s size, ADD p span;
+		UPDATE fixed SET s = 'large', p = '(1,2)';
+		UPDATE a SET v = 'q' WHERE id = 1;
+		ALTER TABLE a DROP v, ADD n int;
+		UPDATE a SET n = 5 WHERE id = 1`)
+	tr.produce()
+	tr.expect(at, "insert typed 2 glad {calm,NULL,glad} ", "update fixed 1 large (1,2)", "update a 1 q", "update a 1 5")
+}
+
 func TestTruncatingATableOfFixedWidthColumnsCausesNoCopy(t *testing.T) {
-	t.Parallel()
-	// Another database's use of OIDs at that very moment would leave the producer in doubt.
-	tr := tripBetween(t, testenv.DatabaseOn(t, testenv.Postgres(t, nil)), nil)
-	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY)")
+	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY)")
 	tr.produce()
 	at := tr.expect(unbottle.Position{}, "snapshot; truncate a")
 	tr.source.Exec(t, "TRUNCATE a; INSERT INTO a VALUES (1)")
@@ -262,6 +280,7 @@ func TestALongTransactionDoesNotStallTheStreamForANewTable(t *testing.T) {
 	t.Parallel()
 	tr := tripBetween(t, testenv.DatabaseOn(t, testenv.Postgres(t, nil)), nil)
 	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY)")
+	tr.cfg.AllTables = true // so that the new table is not stale, and expect can end
 	tr.produce()
 	at := tr.expect(unbottle.Position{}, "snapshot; truncate a")
 	long := tr.source.Connect(t)

@@ -1,8 +1,11 @@
 package roundtrip
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -150,4 +153,51 @@ func TestALayoutCannotChange(t *testing.T) {
 	tr.produce()()
 	tr.cfg.Layout = producer.LayoutSingle
 	_ = tr.refusal("a layout cannot change")
+}
+
+func TestReseedingGetsPastARowThatCannotBeCarried(t *testing.T) {
+	t.Parallel()
+	server := testenv.Postgres(t, nil)
+	for encoding, value := range map[string]string{
+		"WIN1252": `convert_from('\x81', 'WIN1252')`, "SQL_ASCII": `convert_from('\xe9', 'SQL_ASCII')`, "UTF8": "repeat('x', 2000)",
+	} {
+		t.Run(encoding, func(t *testing.T) {
+			t.Parallel()
+			name := strings.ToLower(encoding)
+			(&testenv.DB{URL: server.URL("postgres")}).Exec(t, "CREATE DATABASE "+name+" TEMPLATE template0 ENCODING "+encoding)
+			tr := tripBetween(t, &testenv.DB{URL: server.URL(name), Name: name}, testenv.TargetDatabase(t))
+			tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY, v text); CREATE TABLE b (LIKE a INCLUDING ALL)")
+			tr.cfg.MaxRowBytes = 1000
+			tr.produce()()
+			tr.source.Exec(t, "BEGIN; INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); INSERT INTO a VALUES (2, "+value+"); COMMIT")
+			err := tr.refusal("public.a", "--reseed")
+			require.NotErrorIs(t, err, producer.ErrCannotResume, "which has an exit code of its own")
+
+			// While the row is there no snapshot can pass either, and the slot must survive that.
+			slot := tr.source.Query(t, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
+			tr.cfg.Reseed = true
+			_ = tr.refusal("public.a", "--exclude")
+			tr.assertQuery(tr.source, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()", slot)
+
+			tr.source.Exec(t, "UPDATE a SET v = 'mended'")
+			tr.produce()
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			tr.assertEqual()
+			tr.assertQuery(tr.source, traces, "1|1")
+		})
+	}
+}
+
+func TestARestartAfterOnlyDiscardedChanges(t *testing.T) {
+	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE discarded (id int PRIMARY KEY)")
+	tr.cfg.AllTables, tr.cfg.Exclude = true, []string{"discarded"}
+	var at unbottle.Position
+	want := []string{"snapshot; truncate a"}
+	for i := range 3 {
+		stop := tr.produce()
+		tr.source.Exec(t, fmt.Sprintf("INSERT INTO discarded VALUES (%d)", i))
+		at = tr.expect(at, want...)
+		want = nil
+		stop()
+	}
 }

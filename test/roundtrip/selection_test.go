@@ -4,8 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
+	"github.com/unbottle/unbottle/internal/admin"
 	"github.com/unbottle/unbottle/internal/postgres/verify"
 )
 
@@ -98,3 +101,94 @@ func TestRowLevelSecurityNeverThinsASnapshot(t *testing.T) {
 }
 
 func asRole(url, role string) string { return strings.Replace(url, "//postgres@", "//"+role+"@", 1) }
+
+func TestTablesThatLeaveAPublicationAndComeBackMissNoWrite(t *testing.T) {
+	for name, c := range map[string]struct{ publication, history string }{
+		"by schema": {"FOR TABLES IN SCHEMA public", `CREATE SCHEMA aside; ALTER TABLE a SET SCHEMA aside; UPDATE aside.a SET v = 'q';
+			ALTER TABLE aside.a SET SCHEMA public`},
+		"by list": {"FOR TABLE a, logs, twins", `ALTER PUBLICATION p DROP TABLE a; UPDATE a SET v = 'q'; ALTER PUBLICATION p ADD TABLE a`},
+		"by its options": {"FOR ALL TABLES", `ALTER PUBLICATION p SET (publish = 'insert'); UPDATE a SET v = 'q';
+			ALTER PUBLICATION p SET (publish = 'insert, update, delete, truncate')`},
+		"as a partition": {"FOR ALL TABLES WITH (publish_via_partition_root)", `ALTER TABLE whole ATTACH PARTITION a DEFAULT;
+			INSERT INTO whole VALUES (3, 'z'); ALTER TABLE whole DETACH PARTITION a`},
+		"for good, as a partition": {"FOR TABLE a, logs WITH (publish_via_partition_root)", `CREATE TABLE logs_9 PARTITION OF logs DEFAULT;
+			INSERT INTO logs VALUES (9, 9); DROP TABLE logs_9`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := newTrip(t, "")
+			tr.needsPostgres(15)
+			tr.source.Exec(t, lagSchema+"CREATE TABLE whole (LIKE a INCLUDING ALL) PARTITION BY LIST (id); CREATE PUBLICATION p "+c.publication)
+			tr.cfg.Publication = "p"
+			tr.produce()()
+			tr.source.Exec(t, c.history)
+			tr.produce()
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			report, err := verify.Run(t.Context(), verify.Options{Source: tr.source.URL, Target: tr.target.URL, Publication: "p", Logger: tr.cfg.Logger})
+			tr.must(err)
+			require.True(t, report.Equal, report.Text())
+		})
+	}
+}
+
+func TestATableThatLeavesThePublicationIsShownUntilItIsBack(t *testing.T) {
+	tr := newTrip(t, "")
+	tr.needsPostgres(15)
+	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY, v text); CREATE PUBLICATION p FOR TABLE a (id, v)")
+	tr.cfg.Publication = "p"
+	stop := tr.produce()
+	tr.source.Exec(t, "ALTER TABLE a DROP v CASCADE; INSERT INTO a VALUES (1)")
+	require.Equal(t, "a left", tr.leftOut())
+	require.Contains(t, tr.log.String(), `level=WARN msg="a table is left out"`)
+	stop()
+	tr.produce()
+	require.Equal(t, "a left", tr.leftOut())
+	tr.source.Exec(t, "ALTER PUBLICATION p ADD TABLE a")
+	require.Empty(t, tr.leftOut())
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	tr.assertEqual()
+}
+
+func TestTablesThatSeemChosenAndAreNotAreShown(t *testing.T) {
+	tr := newTrip(t, "")
+	tr.source.Exec(t, `
+		CREATE TABLE parent (id int PRIMARY KEY);
+		CREATE SCHEMA chunks;
+		CREATE TABLE chunks.child (PRIMARY KEY (id)) INHERITS (parent);
+		CREATE TABLE chunks.grandchild () INHERITS (chunks.child);
+		CREATE UNLOGGED TABLE cache (id int);
+		CREATE TABLE reference (id int);
+		CREATE TABLE settings (id int PRIMARY KEY);
+		ALTER EXTENSION plpgsql ADD TABLE reference;
+		ALTER EXTENSION plpgsql ADD TABLE settings;
+		INSERT INTO pg_extension (oid, extname, extowner, extnamespace, extrelocatable, extversion) VALUES (4000000000, 'pg_repack', 10, 2200, false, '1');
+		CREATE SCHEMA repack;
+		CREATE TABLE repack.log_1 (id int PRIMARY KEY)`)
+	tr.cfg.Tables = []string{"*", "repack.*", "settings"}
+	stop := tr.produce()
+	tr.expect(unbottle.Position{}, "snapshot; truncate parent; truncate settings")
+	require.Equal(t, "child child, grandchild child, cache unlogged, reference extension, log_1 extension", tr.leftOut())
+	require.Contains(t, tr.doctor(admin.Warning), "chunks.child is left out: it inherits from public.parent")
+
+	stop()
+	tr.cfg.Tables, tr.cfg.Exclude = append(tr.cfg.Tables, "chunks.child"), []string{"cache", "chunks.grandchild"}
+	tr.produce()
+	require.Equal(t, "reference extension, log_1 extension", tr.leftOut())
+}
+
+func TestFunctionsInAnIndexMayRelyOnTheSearchPath(t *testing.T) {
+	tr := newTrip(t, "")
+	tr.source.Exec(t, `
+		CREATE FUNCTION inner_one(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT $1';
+		CREATE FUNCTION outer_one(int) RETURNS int LANGUAGE sql IMMUTABLE AS 'SELECT inner_one($1)' ;
+		CREATE TABLE a (id int PRIMARY KEY, r regclass);
+		ALTER FUNCTION outer_one SET search_path = public;
+		CREATE INDEX ON a (outer_one(id));
+		INSERT INTO a VALUES (1, 'a');
+		ALTER FUNCTION outer_one RESET search_path`)
+	tr.produce()
+	tr.expect(unbottle.Position{}, "snapshot; truncate a; insert a 1 public.a")
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	report, err := verify.Run(t.Context(), verify.Options{Source: tr.source.URL, Target: tr.target.URL, Logger: tr.cfg.Logger})
+	tr.must(err)
+	require.Equal(t, 1, len(report.Tables), report.Text())
+}

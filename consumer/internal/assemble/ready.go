@@ -2,6 +2,7 @@ package assemble
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -51,7 +52,11 @@ func PointAt(mark *wire.Mark, lsn unbottle.LSN, subscription *subscription.Subsc
 	fields := position.Fields{
 		Namespace: uint64(mark.Namespace), Mark: mark.At, LSN: uint64(lsn), MarkDigest: mark.Digest, Subscription: subscription.Digest(),
 	}
-	return Point{unbottle.Position(position.Hide(fields)), mark, subscription.Filter(mark.Stale)}
+	stale := subscription.Filter(mark.Stale)
+	if slices.ContainsFunc(mark.Incomplete, subscription.Has) {
+		stale = mark.Stale // one of them may have been a partition of a subscribed table
+	}
+	return Point{unbottle.Position(position.Hide(fields)), mark, stale}
 }
 
 // Current returns the last mark whose delivery has begun, or else the start's.

@@ -51,9 +51,12 @@ type Mark struct {
 	BaseAt  int64 `json:"base_at"`
 
 	// Stale lists the tables that await a copy during this mark's transactions.
-	Stale    []unbottle.TableName `json:"stale,omitempty"`
-	State    *State               `json:"state,omitempty"`
-	Snapshot *Snapshot            `json:"snapshot,omitempty"`
+	Stale []unbottle.TableName `json:"stale,omitempty"`
+	// Incomplete lists tables that may lack rows until Stale is empty again, and
+	// that need no copy: one of the stale ones may have been their partition.
+	Incomplete []unbottle.TableName `json:"incomplete,omitempty"`
+	State      *State               `json:"state,omitempty"`
+	Snapshot   *Snapshot            `json:"snapshot,omitempty"`
 
 	// Digest is the checksum of the stored bytes, set by ParseMark.
 	Digest uint32 `json:"-"`

@@ -39,6 +39,18 @@ type State struct {
 	// NextRequest is the first offset of _requests that has not been served.
 	NextRequest int64       `json:"next_request"`
 	Tables      []LiveTable `json:"tables"`
+	// LeftOut is for people to read.
+	LeftOut []LeftOutTable `json:"left_out,omitempty"`
+}
+
+// LeftOutTable is a table that a user may expect and that is not published.
+type LeftOutTable struct {
+	Table unbottle.TableName `json:"table"`
+	// Cause is a word, and Reason a sentence with the remedy.
+	Cause  string `json:"cause"`
+	Reason string `json:"reason"`
+	// OID is set for a table that was live and has left the publication.
+	OID uint32 `json:"oid,omitempty"`
 }
 
 // Source identifies a database.
@@ -61,6 +73,9 @@ type LiveTable struct {
 // Storage is how the source's catalog described a table when its rows were
 // last known to match the stream. Comparing it with the catalog reveals rows
 // that changed without being logged. Only the producer reads it.
+//
+// The catalog is ahead of the stream. So a part that has changed is "settled" at
+// a position of the WAL: it is as described for every commit from there on.
 type Storage struct {
 	OID uint32 `json:"oid"`
 	// Leaves holds the table itself, or each of its leaf partitions, by OID.
@@ -73,6 +88,15 @@ type Storage struct {
 	Key []string `json:"key,omitempty"`
 	// Definition changes whenever any column is altered.
 	Definition string `json:"definition"`
+
+	// KeyWriter is the transaction that made the key's index.
+	KeyWriter    string       `json:"key_writer,omitempty"`
+	KeySettledAt unbottle.LSN `json:"key_settled_at,omitzero"`
+	// Dropped counts the dropped columns.
+	Dropped        int          `json:"dropped,omitempty"`
+	DropsSettledAt unbottle.LSN `json:"drops_settled_at,omitzero"`
+	// Types holds the enums and composites that the columns use, by OID.
+	Types map[uint32]StoredType `json:"types,omitempty"`
 }
 
 // StoredLeaf is a relation that holds rows.
@@ -81,10 +105,25 @@ type StoredLeaf struct {
 	Toast uint32 `json:"toast,omitempty"` // the TOAST table's OID
 	// Membership changes with how the leaf is attached and published.
 	Membership string `json:"membership"`
+	// Schemas changes if it leaves a published schema, even if it comes back.
+	Schemas string `json:"schemas,omitempty"`
 }
 
 // StoredColumn is a published column.
 type StoredColumn struct {
 	Name string `json:"name"`
 	Type uint32 `json:"type"`
+	// Writer is the transaction that last wrote its row of the catalog. The first
+	// release did not store it, nor any other field that may be omitted here.
+	Writer    string       `json:"writer,omitempty"`
+	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
+}
+
+// StoredType is an enum's labels or a composite's attributes.
+type StoredType struct {
+	Members int    `json:"members"`
+	Digest  string `json:"digest"`
+	// Before SettledAt, only the first Settled members are known to be as they are now.
+	Settled   int          `json:"settled,omitempty"`
+	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
 }

@@ -47,7 +47,7 @@ func (l *Log) Open(ctx context.Context, head Head, id wire.NamespaceID, state *w
 	}
 	open := &wire.Mark{
 		Kind: wire.KindOpen, At: head.End, Epoch: head.End, To: previous.To, Last: previous.Last,
-		Stale: previous.Stale, State: state,
+		Stale: previous.Stale, Incomplete: previous.Incomplete, State: state,
 	}
 	w := &Writer{l, previous}
 	return w, w.append(ctx, open)

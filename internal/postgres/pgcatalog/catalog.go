@@ -8,6 +8,8 @@ package pgcatalog
 import (
 	"context"
 	"fmt"
+	"iter"
+	"maps"
 
 	"github.com/jackc/pgx/v5"
 
@@ -20,8 +22,13 @@ type Catalog struct {
 	// Publication is nil if there is none of the name that was asked for.
 	Publication *Publication
 
+	// WAL is a position after every commit that it shows.
+	WAL unbottle.LSN
+
 	major     int
 	relations map[uint32]*Relation
+	types     map[uint32]*Type
+	hasRepack bool
 }
 
 // Relation is a table, a partitioned table or a partition.
@@ -33,16 +40,19 @@ type Relation struct {
 	Logged         bool
 	File           uint32 // relfilenode
 	Toast          uint32 // the TOAST table's OID
-	IndexFile      uint32 // the lowest of its indexes' files
 	Identity       string // relreplident
 	Key            []int16
+	HasPrimaryKey  bool
 	PartitionKey   []int16
 	Rows           float64 // negative until it is first vacuumed or analyzed
 	Attributes     []Attribute
+	Inherits       []uint32 // its parents, unless it is a partition
+	Extension      string   // that it belongs to
 
 	// Postgres keeps no history, but each catalog row names who wrote it.
 	CreatedBy  string // transaction and command
 	AttachedBy string // the transaction that made it a partition
+	MovedBy    string // the transaction that put it in its schema
 	KeyMadeBy  string // the transaction that made the key's index
 
 	// These are about the connected role.
@@ -57,6 +67,7 @@ type Attribute struct {
 	Number     int16
 	Name       string
 	Type       TypeRef
+	Length     int16  // attlen, which only a rewrite changes
 	Generated  string // attgenerated
 	HasMissing bool   // old rows take a default that is stored in the catalog
 	Dropped    bool
@@ -66,8 +77,11 @@ type Attribute struct {
 }
 
 // New makes a catalog of a major version of Postgres from values.
-func New(major int, relations []*Relation, publication *Publication) *Catalog {
-	c := &Catalog{Publication: publication, major: major, relations: map[uint32]*Relation{}}
+func New(major int, relations []*Relation, types []*Type, publication *Publication) *Catalog {
+	c := &Catalog{Publication: publication, major: major, relations: map[uint32]*Relation{}, types: map[uint32]*Type{}}
+	for _, t := range types {
+		c.types[t.OID] = t
+	}
 	for _, r := range relations {
 		c.relations[r.OID] = r
 	}
@@ -84,7 +98,12 @@ const userTables = `c.relkind IN ('r', 'p') AND c.relpersistence <> 't' AND c.oi
 const relationsQuery = `
 SELECT c.oid, c.relnamespace, coalesce(i.inhparent, 0), n.nspname, c.relname, c.relkind = 'p', c.relpersistence = 'p',
        c.relfilenode, c.reltoastrelid, coalesce(i.xmin::text, ''), c.relreplident::text,
-       coalesce((SELECT min(f.relfilenode) FROM pg_index x JOIN pg_class f ON f.oid = x.indexrelid WHERE x.indrelid = c.oid), 0),
+       EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary AND indimmediate AND indisvalid),
+       ARRAY(SELECT inhparent FROM pg_inherits WHERE inhrelid = c.oid AND NOT c.relispartition),
+       coalesce((SELECT min(x.extname::text) FROM pg_depend d JOIN pg_extension x ON x.oid = d.refobjid
+                 WHERE d.classid = 'pg_class'::regclass AND d.objid = c.oid AND d.deptype = 'e'), ''),
+       coalesce((SELECT min(xmin::text) FROM pg_depend
+                 WHERE classid = 'pg_class'::regclass AND objid = c.oid AND refclassid = 'pg_namespace'::regclass), ''),
        (k.indkey::int2[])[0:k.indnkeyatts - 1],
        coalesce((SELECT xmin::text FROM pg_attribute WHERE attrelid = k.indexrelid AND attnum = 1), ''),
        (SELECT (p.partattrs::int2[])[0:] FROM pg_partitioned_table p WHERE p.partrelid = c.oid),
@@ -98,7 +117,7 @@ WHERE ` + userTables + ` AND n.nspname <> 'information_schema'`
 
 // Attribute -1 is ctid, whose row is never written again after CREATE TABLE.
 const attributesQuery = `
-SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attgenerated::text, a.atthasmissing, a.attisdropped,
+SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attlen, a.attgenerated::text, a.atthasmissing, a.attisdropped,
        coalesce(has_column_privilege(a.attrelid, a.attnum, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE'), true),
        a.xmin::text, a.xmin::text || '.' || a.cmin::text
 FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
@@ -113,7 +132,14 @@ func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, er
 		if err != nil {
 			return err
 		}
-		c = New(pgdial.MajorVersion(conn.PgConn()), relations, nil)
+		types, err := readTypes(ctx, conn)
+		if err != nil {
+			return err
+		}
+		c = New(pgdial.MajorVersion(conn.PgConn()), relations, types, nil)
+		if err := c.readDatabase(ctx, conn); err != nil {
+			return err
+		}
 		if err := c.readAttributes(ctx, conn); err != nil {
 			return err
 		}
@@ -131,12 +157,23 @@ func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, er
 	return c, nil
 }
 
+func (c *Catalog) readDatabase(ctx context.Context, conn *pgx.Conn) error {
+	var wal string
+	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'),
+		CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END::text`).Scan(&c.hasRepack, &wal)
+	if err == nil {
+		c.WAL, err = unbottle.ParseLSN(wal)
+	}
+	return err
+}
+
 func readRelations(ctx context.Context, conn *pgx.Conn) (relations []*Relation, err error) {
 	var r Relation
 	rows, _ := conn.Query(ctx, relationsQuery) // the error comes from the rows
 	_, err = pgx.ForEachRow(rows, []any{
 		&r.OID, &r.SchemaOID, &r.ParentOID, &r.Name.Schema, &r.Name.Name, &r.Partitioned, &r.Logged,
-		&r.File, &r.Toast, &r.AttachedBy, &r.Identity, &r.IndexFile, &r.Key, &r.KeyMadeBy, &r.PartitionKey,
+		&r.File, &r.Toast, &r.AttachedBy, &r.Identity, &r.HasPrimaryKey, &r.Inherits, &r.Extension, &r.MovedBy,
+		&r.Key, &r.KeyMadeBy, &r.PartitionKey,
 		&r.Rows, &r.Owned, &r.RowSecurity, &r.Readable,
 	}, func() error {
 		relations = append(relations, new(r))
@@ -150,7 +187,7 @@ func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 	var a Attribute
 	rows, _ := conn.Query(ctx, attributesQuery)
 	_, err := pgx.ForEachRow(rows, []any{
-		&oid, &a.Number, &a.Name, &a.Type.OID, &a.Type.Modifier, &a.Generated, &a.HasMissing, &a.Dropped,
+		&oid, &a.Number, &a.Name, &a.Type.OID, &a.Type.Modifier, &a.Length, &a.Generated, &a.HasMissing, &a.Dropped,
 		&a.Readable, &a.Transaction, &a.Command,
 	}, func() error {
 		if r := c.relations[oid]; r != nil && a.Number < 0 {
@@ -163,8 +200,19 @@ func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 	return err
 }
 
-// Has reports whether the catalog has a table or partition, published or not.
-func (c *Catalog) Has(oid uint32) bool { return c.relations[oid] != nil }
+// Relation returns a table or partition, published or not, or nil if it is gone.
+func (c *Catalog) Relation(oid uint32) *Relation { return c.relations[oid] }
+
+// OIDs yields those of all relations.
+func (c *Catalog) OIDs() iter.Seq[uint32] { return maps.Keys(c.relations) }
+
+// root returns the table that a relation is a partition of, or else itself.
+func (c *Catalog) root(r *Relation) *Relation {
+	for c.relations[r.ParentOID] != nil {
+		r = c.relations[r.ParentOID]
+	}
+	return r
+}
 
 // columnNames names columns by number. An expression has number zero and no name.
 func (r *Relation) columnNames(numbers []int16) []string {

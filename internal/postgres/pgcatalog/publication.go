@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"regexp"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
@@ -31,17 +31,20 @@ type Publication struct {
 type publishedTable struct {
 	entry   uint32
 	columns []int16
-	filter  string
+	filter  string // as a tree of nodes
 }
 
 // Membership is how a publication sends a leaf.
 type Membership struct {
 	Sender  *Relation // whose name and replica identity the changes carry
 	Entries string    // the catalog rows that make it a member
-	Listed  bool      // by its own name
+	// Schemas changes if it leaves a published schema, even if it comes back.
+	Schemas string
+	Listed  bool // by its own name
 
-	columns []string // nil for all
-	filter  string
+	columns       []string // nil for all
+	filterEntry   uint32   // zero for no row filter
+	filterColumns []string
 }
 
 func (c *Catalog) readPublication(ctx context.Context, conn *pgx.Conn, name string) error {
@@ -60,7 +63,7 @@ func (c *Catalog) readPublication(ctx context.Context, conn *pgx.Conn, name stri
 	c.Publication = p
 
 	query := `
-		SELECT prrelid, false, oid, (prattrs::int2[])[0:], coalesce(pg_get_expr(prqual, prrelid), '')
+		SELECT prrelid, false, oid, (prattrs::int2[])[0:], coalesce(prqual::text, '')
 		FROM pg_publication_rel WHERE prpubid = $1
 		UNION ALL SELECT pnnspid, true, oid, NULL, '' FROM pg_publication_namespace WHERE pnpubid = $1`
 	if c.major < 15 {
@@ -88,6 +91,9 @@ func (p *Publication) membershipOf(path []*Relation) (m Membership, published bo
 	for _, r := range path {
 		table, schema := p.tables[r.OID].entry, p.schemas[r.SchemaOID]
 		m.Entries += fmt.Sprintf(" %d %d %s", table, schema, r.AttachedBy)
+		if schema != 0 {
+			m.Schemas += r.MovedBy + " "
+		}
 		if !published && (p.AllTables || table != 0 || schema != 0) {
 			published = true
 			if p.ViaRoot {
@@ -100,11 +106,26 @@ func (p *Publication) membershipOf(path []*Relation) (m Membership, published bo
 	if entry.columns != nil {
 		m.columns = m.Sender.columnNames(entry.columns)
 	}
-	if p.schemas[m.Sender.SchemaOID] == 0 {
-		m.filter = entry.filter
+	if entry.filter != "" && p.schemas[m.Sender.SchemaOID] == 0 {
+		m.filterEntry = entry.entry
+		m.filterColumns = m.Sender.columnNames(columnsIn(entry.filter))
 	}
 	return m, published
 }
+
+var columnReference = regexp.MustCompile(` :varattno (\d+) `)
+
+// columnsIn finds the columns that an expression's tree of nodes refers to.
+func columnsIn(tree string) (numbers []int16) {
+	for _, match := range columnReference.FindAllStringSubmatch(tree, -1) {
+		number, _ := strconv.ParseInt(match[1], 10, 16) // a table has at most 1,600
+		numbers = append(numbers, int16(number))
+	}
+	return numbers
+}
+
+// TakesNewTables reports whether it publishes tables from their birth.
+func (p *Publication) TakesNewTables() bool { return p.AllTables || len(p.schemas) > 0 }
 
 // Check refuses a publication that leaves out some kind of change.
 func (p *Publication) Check() error {
@@ -115,44 +136,25 @@ func (p *Publication) Check() error {
 		"ALTER PUBLICATION %s SET (publish = 'insert, update, delete, truncate')", p.Name, pgdial.Quote(p.Name))
 }
 
-// createPublication returns the statement that makes unbottle's own publication,
-// of all tables or of those listed.
-func (c *Catalog) createPublication(name string, allTables bool, tables []*Table) string {
-	statement := "CREATE PUBLICATION " + pgdial.Quote(name)
-	if allTables {
+// create returns the statement that makes unbottle's own publication. A list
+// starts empty.
+func (p *Publication) create() string {
+	statement := "CREATE PUBLICATION " + pgdial.Quote(p.Name)
+	if p.AllTables {
 		statement += " FOR ALL TABLES"
-	} else if len(tables) > 0 {
-		list := make([]string, len(tables))
-		for i, t := range tables {
-			list[i] = "ONLY " + quote(t.Name)
-		}
-		statement += " FOR TABLE " + strings.Join(list, ", ")
 	}
-	if c.major >= 18 {
+	if p.generated {
 		// Or updates fail on tables whose replica identity has such a column.
 		statement += " WITH (publish_generated_columns = stored)"
 	}
 	return statement
 }
 
-// alterPublication returns the statements that make unbottle's own publication
-// list these tables and none outside the selection.
-func (c *Catalog) alterPublication(s Selection, tables []*Table) (statements []string) {
-	p := c.Publication
-	if p.AllTables {
-		return nil
+// NewList makes a publication of these tables from values.
+func NewList(name string, oids ...uint32) *Publication {
+	p := &Publication{Name: name, allOperations: true, tables: map[uint32]publishedTable{}}
+	for _, oid := range oids {
+		p.tables[oid] = publishedTable{entry: oid}
 	}
-	alter := "ALTER PUBLICATION " + pgdial.Quote(p.Name)
-	for _, t := range tables {
-		if p.tables[t.OID].entry == 0 {
-			statements = append(statements, alter+" ADD TABLE ONLY "+quote(t.Name))
-		}
-	}
-	for oid := range p.tables {
-		if r := c.relations[oid]; r != nil && r.ParentOID == 0 && !s.Matches(r.Name) {
-			statements = append(statements, alter+" DROP TABLE ONLY "+quote(r.Name))
-		}
-	}
-	slices.Sort(statements)
-	return statements
+	return p
 }

@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // ownSchema holds sinks' positions, which must not feed back into the stream.
@@ -60,25 +59,18 @@ func (p pattern) matches(name unbottle.TableName) bool {
 // IsAll reports whether no patterns were given.
 func (s Selection) IsAll() bool { return len(s.include)+len(s.exclude) == 0 }
 
-// Matches reports whether a table is chosen.
+// Matches reports whether the patterns choose a table.
 func (s Selection) Matches(name unbottle.TableName) bool {
-	matches := func(p pattern) bool { return p.matches(name) }
-	return name.Schema != ownSchema && (len(s.include) == 0 || slices.ContainsFunc(s.include, matches)) &&
-		!slices.ContainsFunc(s.exclude, matches)
+	return !s.excludes(name) && (len(s.include) == 0 || slices.ContainsFunc(s.include, func(p pattern) bool { return p.matches(name) }))
 }
 
-// Mistyped reports each name without wildcards that is not one of the tables.
-// A slip in an exclusion would otherwise let a table out unnoticed.
-func (s Selection) Mistyped(tables []*Table) (problems []error) {
-	names := make([]string, len(tables))
-	for i, t := range tables {
-		names[i] = t.Name.String()
-	}
-	for _, p := range slices.Concat(s.include, s.exclude) {
-		if !strings.ContainsAny(p.name.Schema+p.name.Name, "*?") && !slices.Contains(names, p.name.String()) {
-			problems = append(problems, fmt.Errorf("the source has no table %s (partitions go by their "+
-				"root's name, and unlogged tables cannot be published)%s", p.name, suggest.Near(p.name.String(), names)))
-		}
-	}
-	return problems
+func (s Selection) excludes(name unbottle.TableName) bool {
+	return name.Schema == ownSchema || slices.ContainsFunc(s.exclude, func(p pattern) bool { return p.matches(name) })
 }
+
+// names reports whether a table is chosen by its very name.
+func (s Selection) names(name unbottle.TableName) bool {
+	return slices.ContainsFunc(s.include, func(p pattern) bool { return p.name == name })
+}
+
+func (p pattern) isName() bool { return !strings.ContainsAny(p.name.Schema+p.name.Name, "*?") }

@@ -2,9 +2,7 @@ package pgcatalog
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -25,8 +23,9 @@ type Table struct {
 	Leaves []*Leaf
 
 	major      int
-	columnList bool // a publication's column list applies
-	mixedLists bool // and it differs between partitions
+	columnList bool              // a publication's column list applies
+	mixedLists bool              // and it differs between partitions
+	filters    map[uint32]string // by entry
 }
 
 // Column is a published column.
@@ -44,33 +43,10 @@ type Leaf struct {
 	Membership
 }
 
-// Selected returns the chosen tables, by name, as they would be if published whole.
-func (c *Catalog) Selected(s Selection) []*Table {
-	return c.tables(s, &Publication{AllTables: true, generated: c.major >= 18})
-}
-
-// Published returns the chosen tables that the publication has, by name.
-func (c *Catalog) Published(s Selection) []*Table {
-	if c.Publication == nil {
-		return nil
-	}
-	return c.tables(s, c.Publication)
-}
-
-// Unlogged names the chosen tables and partitions that Postgres cannot publish.
-func (c *Catalog) Unlogged(s Selection) (names []string) {
-	for _, r := range c.relations {
-		if !r.Logged && s.Matches(r.Name) {
-			names = append(names, r.Name.String())
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-func (c *Catalog) tables(s Selection, p *Publication) (tables []*Table) {
+// tables returns, by name, what a publication has of the chosen tables.
+func (c *Catalog) tables(p *Publication, chosen func(*Relation) bool) (tables []*Table) {
 	for _, root := range c.relations {
-		if root.ParentOID != 0 || !s.Matches(root.Name) {
+		if root.ParentOID != 0 || !chosen(root) {
 			continue
 		}
 		t := &Table{Name: root.Name, OID: root.OID, Root: root, major: c.major}
@@ -86,9 +62,7 @@ func (c *Catalog) tables(s Selection, p *Publication) (tables []*Table) {
 		t.chooseKey()
 		tables = append(tables, t)
 	}
-	slices.SortFunc(tables, func(a, b *Table) int {
-		return cmp.Or(cmp.Compare(a.Name.Schema, b.Name.Schema), cmp.Compare(a.Name.Name, b.Name.Name))
-	})
+	slices.SortFunc(tables, func(a, b *Table) int { return CompareNames(a.Name, b.Name) })
 	return tables
 }
 
@@ -186,45 +160,6 @@ func (t *Table) EstimatedRows() (rows int64) {
 		rows += int64(max(l.Rows, 0))
 	}
 	return rows
-}
-
-// Splittable reports whether the role may read ctid, and so copy page ranges.
-func (t *Table) Splittable() bool { return t.Root.Readable }
-
-// From returns the table's name for a FROM clause, without its heirs.
-func (t *Table) From() string {
-	if t.Root.Partitioned {
-		return quote(t.Name)
-	}
-	return "ONLY " + quote(t.Name)
-}
-
-// Where returns the condition that the published rows meet.
-func (t *Table) Where() string {
-	if !t.Root.Partitioned {
-		return "(" + cmp.Or(t.Leaves[0].filter, "true") + ")"
-	}
-	// Foreign and unlogged partitions are not published.
-	byFilter := map[string][]string{}
-	for _, l := range t.Leaves {
-		byFilter[l.filter] = append(byFilter[l.filter], fmt.Sprint(l.OID))
-	}
-	conditions := []string{"false"}
-	for filter, oids := range byFilter {
-		conditions = append(conditions,
-			fmt.Sprintf("tableoid = ANY ('{%s}'::oid[]) AND (%s)", strings.Join(oids, ","), cmp.Or(filter, "true")))
-	}
-	return "(" + strings.Join(conditions, " OR ") + ")"
-}
-
-// Select returns the query for the published columns of the published rows. It
-// ends in its WHERE clause.
-func (t *Table) Select() string {
-	columns := t.ColumnNames()
-	for i, name := range columns {
-		columns[i] = pgdial.Quote(name)
-	}
-	return "SELECT " + strings.Join(columns, ", ") + " FROM " + t.From() + " WHERE " + t.Where()
 }
 
 func quote(name unbottle.TableName) string { return pgdial.Quote(name.Schema, name.Name) }

@@ -25,12 +25,15 @@ const fingerprintQuery = `
 SELECT concat_ws(' ',
   (SELECT sum(hashint8(c.oid::int8 # c.xmin::text::int8 << 30)) FROM pg_class c WHERE ` + userTables + `),
   (SELECT sum(a.xmin::text::int8) FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
-    WHERE a.attrelid >= 16384 AND a.attnum > 0 AND ` + userTables + `),
+    WHERE a.attrelid >= 16384 AND a.attnum > 0 AND c.relkind NOT IN ('i', 'I', 'S', 't') AND c.relpersistence <> 't'),
+  (` + enumsQuery + `),
   (SELECT sum(xmin::text::int8) FROM pg_index WHERE indrelid >= 16384 AND (indisprimary OR indisreplident)),
   (SELECT sum(xmin::text::int8) FROM pg_namespace WHERE nspname !~ '^pg_'),
   (SELECT sum(xmin::text::int8) FROM pg_inherits),
   (SELECT sum(xmin::text::int8) FROM pg_publication),
-  (SELECT sum(xmin::text::int8) FROM pg_depend WHERE refclassid = 'pg_publication'::regclass))`
+  (SELECT sum(xmin::text::int8) FROM pg_depend WHERE refclassid IN ('pg_publication'::regclass, 'pg_extension'::regclass)))`
+
+const enumsQuery = `SELECT sum(xmin::text::int8) FROM pg_enum`
 
 const visibleQuery = `SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() AS s`
 
@@ -72,10 +75,16 @@ func (c *Catalog) PrepareDDLPoll(ctx context.Context, conn *pgx.Conn) error {
 	for oid := range c.relations {
 		fmt.Fprintf(&tables, ", '%d'::regclass", oid)
 	}
+	for _, t := range c.types {
+		if t.Kind == Composite {
+			fmt.Fprintf(&tables, ", '%d'::regclass", t.relation)
+		}
+	}
 	err := conn.Deallocate(ctx, ddlPoll)
 	if err == nil {
 		_, err = conn.Prepare(ctx, ddlPoll, `
-			SELECT concat('now'::timestamptz, ' ', (SELECT c.oid FROM pg_class c WHERE `+userTables+` ORDER BY c.oid DESC LIMIT 1))
+			SELECT concat('now'::timestamptz, ' ', (`+enumsQuery+`), ' ',
+			              (SELECT c.oid FROM pg_class c WHERE `+userTables+` ORDER BY c.oid DESC LIMIT 1))
 			WHERE true OR ARRAY[NULL::regclass`+tables.String()+`] IS NULL`)
 	}
 	if err != nil {
@@ -85,7 +94,7 @@ func (c *Catalog) PrepareDDLPoll(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // PollDDL is cheap enough to call for every commit. Its fingerprint changes
-// with DDL on a known table, with a new table, and also for harmless reasons such
+// with DDL on a known table or type, with a new table, and also for harmless reasons such
 // as VACUUM. It misses a new table once OIDs have wrapped around.
 func PollDDL(ctx context.Context, conn *pgx.Conn) (Version, error) {
 	return readVersion(ctx, conn, ddlPoll)

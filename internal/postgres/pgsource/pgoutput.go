@@ -31,6 +31,8 @@ const (
 // anything, and all but Relation are overwritten by the next message.
 type Message struct {
 	Kind MessageKind
+	// At is where a change is in the WAL.
+	At unbottle.LSN
 	// Commit is set by Begin, and so is Backlog if the commit is no longer fresh.
 	Commit  CommitRecord
 	Backlog bool

@@ -54,9 +54,13 @@ func (s *Snapshot) Close() { s.watched.Close() }
 // Lock keeps migrations away from the tables until Close, and fails with
 // ErrSnapshotOutrun if one has come already: TRUNCATE and rewrites do not keep
 // rows for older snapshots. The tables come from this snapshot's catalog.
-func (s *Snapshot) Lock(ctx context.Context, publication string, tables []*pgcatalog.Table) error {
+func (s *Snapshot) Lock(ctx context.Context, policy pgcatalog.Policy, tables []*pgcatalog.Table) error {
 	for _, t := range tables {
-		switch err := lock(ctx, s.Conn, t); pgdial.Code(err) {
+		err := t.ReadFilters(ctx, s.Conn)
+		if err == nil {
+			err = lock(ctx, s.Conn, t)
+		}
+		switch pgdial.Code(err) {
 		case "55P03", "40P01", "42P01", "3F000", "42703": // locked, or no longer there
 			return fmt.Errorf("%w: %s: %s", ErrSnapshotOutrun, t.Name, err.Error())
 		default:
@@ -65,12 +69,12 @@ func (s *Snapshot) Lock(ctx context.Context, publication string, tables []*pgcat
 			}
 		}
 	}
-	catalog, err := pgcatalog.Read(ctx, s.source.Conn, publication)
+	catalog, err := pgcatalog.Read(ctx, s.source.Conn, policy.Publication)
 	if err != nil {
 		return err
 	}
 	now := map[unbottle.TableName]*pgcatalog.Table{}
-	for _, t := range catalog.Published(pgcatalog.Selection{}) {
+	for _, t := range catalog.Published(policy.Selection) {
 		now[t.Name] = t
 	}
 	for _, t := range tables {
@@ -83,7 +87,7 @@ func (s *Snapshot) Lock(ctx context.Context, publication string, tables []*pgcat
 
 // lock needs no more privileges than the copy does, unlike LOCK TABLE.
 func lock(ctx context.Context, conn *pgx.Conn, t *pgcatalog.Table) error {
-	return conn.PgConn().Exec(ctx, t.Select()+" LIMIT 0").Close()
+	return conn.PgConn().Exec(ctx, pgcatalog.OnSearchPath(t.Name, t.Select()+" LIMIT 0")).Close()
 }
 
 // RowWriter takes some of one table's rows. The cells are borrowed.
@@ -183,7 +187,11 @@ func drain(ctx context.Context, conn *pgx.Conn, queue chan copyJob, newWriter fu
 
 func (j copyJob) run(ctx context.Context, conn *pgx.Conn, rows RowWriter) error {
 	parser := &copyParser{cells: make([]pgtext.Cell, len(j.table.Columns)), emit: rows.WriteRow}
-	if _, err := conn.PgConn().CopyTo(ctx, parser, "COPY ("+j.table.Select()+j.pages+") TO STDOUT"); err != nil {
+	statement := "COPY (" + j.table.Select() + j.pages + " AND " + pgcatalog.OffSearchPath + ") TO STDOUT"
+	_, err := conn.PgConn().CopyTo(ctx, parser, pgcatalog.OnSearchPath(j.table.Name, statement))
+	if notUTF8(err) {
+		return fmt.Errorf("%w; mend the value that has those bytes, or leave the table out with --exclude", err)
+	} else if err != nil {
 		return err
 	}
 	return rows.Flush()

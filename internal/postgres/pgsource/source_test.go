@@ -71,7 +71,7 @@ func TestAMigrationBetweenSnapshotAndCopyIsNoticed(t *testing.T) {
 		db.Exec(t, "CREATE TABLE a (x int, y int); INSERT INTO a VALUES (1, 2); CREATE PUBLICATION p FOR ALL TABLES")
 		snapshot, tables := snapshotOf(t, db)
 		db.Exec(t, migration)
-		if err := snapshot.Lock(t.Context(), "p", tables); !errors.Is(err, ErrSnapshotOutrun) {
+		if err := snapshot.Lock(t.Context(), pgcatalog.Policy{Publication: "p"}, tables); !errors.Is(err, ErrSnapshotOutrun) {
 			t.Errorf("after %s: %v", migration, err)
 		}
 		snapshot.Close()
@@ -91,7 +91,7 @@ func TestAWaitingMigrationDoesNotDeadlockTheCopy(t *testing.T) {
 		DO $$ BEGIN FOR i IN 1..4 LOOP EXECUTE format('CREATE TABLE t%s AS SELECT 1 AS x', i); END LOOP; END $$`)
 	snapshot, tables := snapshotOf(t, db)
 	db.Exec(t, "INSERT INTO t1 VALUES (2)")
-	if err := snapshot.Lock(t.Context(), "p", tables); err != nil {
+	if err := snapshot.Lock(t.Context(), pgcatalog.Policy{Publication: "p"}, tables); err != nil {
 		t.Fatal(err)
 	}
 	migrated := make(chan error)

@@ -109,7 +109,8 @@ func (s *Stream) Next() (*Message, error) {
 		m.Kind, m.End = Keepalive, unbottle.LSN(r.uint64())
 		return m, nil
 	}
-	r.take(8 + 8) // this message's position, twice
+	m.At = unbottle.LSN(r.uint64())
+	r.take(8) // the same again
 	sent := int64(r.uint64()) + postgresEpoch
 	if err := m.parse(r.rest); err != nil {
 		return nil, err
@@ -136,7 +137,7 @@ func (s *Stream) receive() ([]byte, error) {
 			if message.Code == "42704" && message.Where != "" { // raised while decoding
 				return nil, fmt.Errorf("%w: %w", ErrPublicationMissing, pgconn.ErrorResponseToPgError(message))
 			}
-			return nil, pgconn.ErrorResponseToPgError(message)
+			return nil, explainEncoding(pgconn.ErrorResponseToPgError(message))
 		case *pgproto3.NoticeResponse:
 			// Postgres 18 only warns, and drops the changes.
 			if message.Routine == "LoadPublications" {

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
@@ -45,7 +46,7 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' AND c.o
 
 // openSide takes over conn, which is in its snapshot, or if that is nil takes one.
 func openSide(ctx context.Context, role, url string, conn *pgx.Conn) (s *side, err error) {
-	setUp := "SET jit = off; SET lock_timeout = '5s'"
+	setUp := "SET jit = off; SET constraint_exclusion = off; SET lock_timeout = '5s'"
 	if conn == nil {
 		if conn, err = pgdial.Connect(ctx, role, url, pgdial.Reading); err != nil {
 			return nil, err
@@ -104,7 +105,8 @@ func (s *side) lock(ctx context.Context, scans []*scan) error {
 	for i, scan := range scans {
 		oids[i] = scan.oid
 		// This needs no more privileges than the comparison does, unlike LOCK TABLE.
-		err := s.conn.PgConn().Exec(ctx, scan.query+" LIMIT 0").Close()
+		// Postgres keeps the indexes as it has read them here, on the search path.
+		err := s.conn.PgConn().Exec(ctx, pgcatalog.OnSearchPath(scan.name, scan.query+" LIMIT 0")).Close()
 		switch pgdial.Code(err) {
 		case "55P03", "40P01", "42P01", "3F000", "42703": // locked, or no longer there
 			return fmt.Errorf("read %s in the %s: %w (%w)", scan.name, s.role, errOutrun, err)

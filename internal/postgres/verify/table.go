@@ -52,6 +52,9 @@ func (c *comparison) openSource(ctx context.Context, conn *pgx.Conn) (err error)
 	c.tables = nil
 	var scans []*scan
 	for _, t := range chosen {
+		if err := t.ReadFilters(ctx, c.source.conn); err != nil {
+			return fmt.Errorf("read the row filter of %s: %w", t.Name, err)
+		}
 		c.tables = append(c.tables, &table{name: t.Name, published: t})
 		scans = append(scans, &scan{c.source, t.Name, t.OID, t.Select()})
 	}
@@ -59,7 +62,7 @@ func (c *comparison) openSource(ctx context.Context, conn *pgx.Conn) (err error)
 }
 
 func (c *comparison) choose(catalog *pgcatalog.Catalog) ([]*pgcatalog.Table, error) {
-	if problems := c.selection.Mistyped(catalog.Selected(pgcatalog.Selection{})); len(problems) > 0 {
+	if problems := catalog.Mistyped(c.selection); len(problems) > 0 {
 		return nil, errors.Join(problems...)
 	}
 	var chosen []*pgcatalog.Table

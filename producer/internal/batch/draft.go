@@ -65,6 +65,6 @@ func (d *Draft) Mark() *wire.Mark {
 	}
 	return &wire.Mark{
 		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs,
-		Stale: d.end.Stale, State: d.end.State, Snapshot: d.end.Snapshot,
+		Stale: d.end.Stale, Incomplete: d.end.Incomplete, State: d.end.State, Snapshot: d.end.Snapshot,
 	}
 }

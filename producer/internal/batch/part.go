@@ -38,10 +38,10 @@ type Part struct {
 
 // Boundary is a place between two commits, where a mark may end.
 type Boundary struct {
-	Kind  wire.MarkKind
-	To    unbottle.LSN
-	Last  wire.Commit
-	Stale []unbottle.TableName
+	Kind              wire.MarkKind
+	To                unbottle.LSN
+	Last              wire.Commit
+	Stale, Incomplete []unbottle.TableName
 	// State is nil unless it has changed.
 	State    *wire.State
 	Snapshot *wire.Snapshot

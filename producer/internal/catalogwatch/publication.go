@@ -14,49 +14,52 @@ import (
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-// FirstPlan is how to prepare the source for a new slot. It has no problems.
-type FirstPlan struct {
-	// CreatesPublication is set if there is none yet.
-	CreatesPublication bool
+const (
+	// The stream waits for each try at a table's lock, so most are brief.
+	briefWait = 100 * time.Millisecond
+	// Postgres cancels an autovacuum that holds a lock for which someone has waited
+	// for deadlock_timeout, which is a second by default.
+	insistentWait = 1500 * time.Millisecond
+	insistEvery   = 10 * time.Second
+)
 
-	statements []string
-	unlogged   []string
-}
-
-// PlanFirst changes nothing, and fails with all that stands in the way of a start.
-func PlanFirst(ctx context.Context, conn *pgx.Conn, server pgcatalog.Server, policy pgcatalog.Policy) (FirstPlan, error) {
+// PlanFirst changes nothing, and fails with all that stands in the way of a new slot.
+func PlanFirst(ctx context.Context, conn *pgx.Conn, server pgcatalog.Server, policy pgcatalog.Policy) (pgcatalog.Plan, error) {
 	ctx, cancel := context.WithTimeout(ctx, pgsource.QueryTimeout)
 	defer cancel()
 	catalog, err := pgcatalog.Read(ctx, conn, policy.Publication)
 	if err != nil {
-		return FirstPlan{}, err
+		return pgcatalog.Plan{}, err
 	}
 	plan := policy.FirstPlan(catalog, server)
-	if len(plan.Problems) > 0 {
-		return FirstPlan{}, retry.Permanent(errors.Join(plan.Problems...))
-	}
-	return FirstPlan{catalog.Publication == nil, plan.Statements, catalog.Unlogged(policy.Selection)}, nil
+	return plan, retry.Permanent(errors.Join(plan.Problems...))
 }
 
-// Prepare carries out a plan. It comes before the slot, which cannot decode what
-// is older than the publication.
-func (w *Watcher) Prepare(ctx context.Context, plan FirstPlan) error {
-	if len(plan.unlogged) > 0 {
-		w.log.Warn("unlogged tables cannot be published", "tables", strings.Join(plan.unlogged, ", "))
-	}
-	err := pgx.BeginFunc(ctx, w.conn, func(tx pgx.Tx) error {
-		for _, statement := range plan.statements {
-			if _, err := tx.Exec(ctx, statement); err != nil {
-				return fmt.Errorf("%.200s: %w", statement, err)
-			}
+// Prepare carries out a first plan. It comes before the slot, which cannot decode
+// what is older than the publication.
+func (w *Watcher) Prepare(ctx context.Context, plan pgcatalog.Plan) error {
+	create := func() error {
+		if plan.Create == "" {
+			return nil
 		}
+		if _, err := w.conn.Exec(ctx, plan.Create); err != nil {
+			return fmt.Errorf("%s: %w", plan.Create, err)
+		}
+		w.log.Info("changed the source", "statement", plan.Create)
 		return nil
-	})
-	if err != nil {
-		return fmt.Errorf("set up the publication: %w", err)
 	}
-	for _, statement := range plan.statements {
-		w.log.Info("changed the source", "statement", statement)
+	if !w.policy.AllTables {
+		if err := create(); err != nil {
+			return err
+		}
+	}
+	for _, step := range plan.Steps {
+		if err := w.apply(ctx, step, insistentWait); err != nil {
+			return fmt.Errorf("set up the publication: %w", err)
+		}
+	}
+	if w.policy.AllTables { // only now that every table has a replica identity
+		return create()
 	}
 	return nil
 }
@@ -65,35 +68,48 @@ func (w *Watcher) Prepare(ctx context.Context, plan FirstPlan) error {
 // added does not stop the others' stream, but is logged until it is dealt with.
 func (w *Watcher) keepPublication(ctx context.Context) (*pgcatalog.Catalog, error) {
 	catalog, err := pgcatalog.Read(ctx, w.conn, w.policy.Publication)
-	if err != nil {
-		return nil, err
+	if err != nil || catalog.Publication == nil {
+		return catalog, err
 	}
 	plan := w.policy.Plan(catalog, w.server)
-	for _, statement := range plan.Statements {
-		_, err := w.conn.Exec(ctx, statement)
-		switch {
-		case w.conn.IsClosed():
-			return nil, err
-		case err != nil:
-			plan.Problems = append(plan.Problems, fmt.Errorf("%s: %w", statement, err))
-		default:
-			w.log.Info("changed the source", "statement", statement)
+	for _, step := range plan.Steps {
+		wait := briefWait
+		if w.tables.Joining() && time.Since(w.insistedAt) > insistEvery {
+			wait = insistentWait
 		}
+		err := w.apply(ctx, step, wait)
+		if w.conn.IsClosed() {
+			return nil, err
+		}
+		if err != nil {
+			plan.Problems = append(plan.Problems, err)
+		}
+		if err != nil && wait == insistentWait {
+			w.insistedAt = time.Now()
+		}
+	}
+	w.report(plan)
+	if len(plan.Steps) == 0 {
+		return catalog, nil
+	}
+	return pgcatalog.Read(ctx, w.conn, w.policy.Publication)
+}
+
+func (w *Watcher) apply(ctx context.Context, step pgcatalog.Step, wait time.Duration) error {
+	err := step.Apply(ctx, w.conn, wait)
+	if err == nil {
+		w.log.Info("changed the source", "statement", strings.Join(step.Statements, "; "))
+	}
+	return err
+}
+
+func (w *Watcher) report(plan pgcatalog.Plan) {
+	if !w.policy.AllowKeyless { // by which the user says that such tables only get inserts
+		plan.Problems = append(plan.Problems, plan.Hazards...)
 	}
 	w.problemsAt = time.Time{}
 	for _, problem := range plan.Problems {
 		w.log.Error("a table needs attention", "problem", problem)
 		w.problemsAt = time.Now()
 	}
-	if len(plan.Statements) == 0 {
-		return catalog, nil
-	}
-	return pgcatalog.Read(ctx, w.conn, w.policy.Publication)
-}
-
-func checkPublication(catalog *pgcatalog.Catalog) error {
-	if catalog.Publication == nil {
-		return pgsource.ErrPublicationMissing
-	}
-	return retry.Permanent(catalog.Publication.Check())
 }

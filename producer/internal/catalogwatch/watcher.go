@@ -44,6 +44,7 @@ type Watcher struct {
 	polls             *rate.Limiter
 	refreshedAt       time.Time
 	problemsAt        time.Time // zero if there were none
+	insistedAt        time.Time
 	types             pgcatalog.Types
 }
 
@@ -51,7 +52,7 @@ type Watcher struct {
 func New(conn *pgx.Conn, server pgcatalog.Server, policy pgcatalog.Policy, t *tables.Tables, log *slog.Logger) *Watcher {
 	return &Watcher{
 		conn: conn, server: server, policy: policy, tables: t, log: log,
-		polls: rate.NewLimiter(pollsPerSecond, pollsInABurst), types: pgcatalog.Types{},
+		polls: rate.NewLimiter(pollsPerSecond, pollsInABurst), types: pgcatalog.Types{}, insistedAt: time.Now(),
 	}
 }
 
@@ -72,9 +73,11 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if err := w.reconcile(ctx, catalog); err != nil {
+		look, err := w.look(ctx, catalog)
+		if err != nil {
 			return err
 		}
+		w.reconcile(look)
 		if err := catalog.PrepareDDLPoll(ctx, w.conn); err != nil {
 			return err
 		}
@@ -133,38 +136,42 @@ func untilVisible(ctx context.Context, version *pgcatalog.Version, xid uint32, l
 	return nil
 }
 
-// ReconcileAt looks at the catalog as a snapshot sees it.
+// ReconcileAt shows package tables the catalog as a snapshot sees it.
 func (w *Watcher) ReconcileAt(ctx context.Context, snapshot *pgsource.Snapshot) error {
-	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
-	if err != nil {
-		return err
+	look, err := w.LookAt(ctx, snapshot)
+	if err == nil {
+		w.reconcile(look)
 	}
-	return w.reconcile(ctx, catalog)
+	return err
 }
 
-func (w *Watcher) reconcile(ctx context.Context, catalog *pgcatalog.Catalog) error {
-	if err := checkPublication(catalog); err != nil {
-		return err
-	}
-	empty, err := pgcatalog.EmptyRelations(ctx, w.conn, w.tables.NewPartitions(catalog))
+// LookAt returns the catalog as a snapshot sees it.
+func (w *Watcher) LookAt(ctx context.Context, snapshot *pgsource.Snapshot) (tables.Look, error) {
+	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
 	if err != nil {
-		return err
+		return tables.Look{}, err
 	}
-	w.tables.Reconcile(tables.Look{Catalog: catalog, Joining: w.policy.Plan(catalog, w.server).Joining, Empty: empty})
+	return w.look(ctx, catalog)
+}
+
+func (w *Watcher) look(ctx context.Context, catalog *pgcatalog.Catalog) (tables.Look, error) {
+	if catalog.Publication == nil {
+		return tables.Look{}, pgsource.ErrPublicationMissing
+	}
+	if err := catalog.Publication.Check(); err != nil {
+		return tables.Look{}, retry.Permanent(err)
+	}
+	plan := w.policy.Plan(catalog, w.server)
+	empty, err := pgcatalog.EmptyRelations(ctx, w.conn, w.tables.NewPartitions(catalog))
+	return tables.Look{Catalog: catalog, Joining: plan.Joining, LeftOut: plan.LeftOut, Empty: empty}, err
+}
+
+func (w *Watcher) reconcile(look tables.Look) {
+	w.tables.Reconcile(look)
 	// Earlier answers do not speak for this catalog.
 	w.refreshed = pgcatalog.Version{}
 	w.polled = pgcatalog.Version{}
 	clear(w.types)
-	return nil
-}
-
-// ReadAt returns the catalog as a snapshot sees it.
-func (w *Watcher) ReadAt(ctx context.Context, snapshot *pgsource.Snapshot) (*pgcatalog.Catalog, error) {
-	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
-	if err != nil {
-		return nil, err
-	}
-	return catalog, checkPublication(catalog)
 }
 
 // Describe returns a table as consumers see it, asking the source about its types.

@@ -14,6 +14,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
+	"github.com/unbottle/unbottle/internal/retry"
 )
 
 // Destination says where a table's records go, and what is let through.
@@ -78,6 +79,13 @@ func (t *Table) describeRow(row []pgtext.Cell) string {
 		parts[i] = fmt.Sprintf("%s = %.100q", strconv.Quote(t.table.Columns[column].Name), row[column].Text)
 	}
 	return "the row of " + t.label + " with " + strings.Join(parts, ", ")
+}
+
+// RowError reports a row that cannot be carried.
+type RowError struct{ error }
+
+func (t *Table) refuse(row []pgtext.Cell, why error) error {
+	return retry.Permanent(&RowError{fmt.Errorf("%s: %w", t.describeRow(row), why)})
 }
 
 // TopicLimitError reports a record that is within the row limit but not its topic's.

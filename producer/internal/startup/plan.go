@@ -21,6 +21,19 @@ func CannotResume(format string, args ...any) error {
 		"consumers then get a snapshot that replaces every table", ErrCannotResume, fmt.Errorf(format, args...))
 }
 
+var errRowInTheWay = errors.New("a change that is in the WAL stays there")
+
+// RowInTheWay adds a way out to the error for a change that cannot be carried.
+func RowInTheWay(err error) error {
+	return retry.Permanentf("%w. Since %w, a mended row also needs `unbottle produce --reseed`; "+
+		"consumers then get a snapshot that replaces every table", err, errRowInTheWay)
+}
+
+// CuredByReseeding reports whether a new slot and snapshot get past an error.
+func CuredByReseeding(err error) bool {
+	return errors.Is(err, ErrCannotResume) || errors.Is(err, errRowInTheWay)
+}
+
 // Asked is what the producer was told to publish.
 type Asked struct {
 	Namespace       string
@@ -67,6 +80,8 @@ type Plan struct {
 	State *wire.State
 	// Reason is why it reseeds.
 	Reason error
+	// KeepSlot is one that still works, and so stays until the new snapshot counts.
+	KeepSlot string
 }
 
 // Decide returns the plan, or why this source must not publish the namespace.
@@ -85,6 +100,9 @@ func Decide(asked Asked, found Found) (Plan, error) {
 		return Plan{}, plan.Reason
 	case plan.Reason != nil:
 		plan.Action = Reseed
+		if errors.Is(plan.Reason, errRowInTheWay) { // which may stop the snapshot too
+			plan.KeepSlot = plan.State.Slot
+		}
 	case found.State != nil && found.State.Slot == "" && asked.MayReseed:
 		plan.Action = Reseed // it may be the rest of a reseeding, which has more to clear away
 		plan.Reason = errors.New("the last attempt at a snapshot did not finish")

@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"cmp"
 	"reflect"
 
 	"github.com/unbottle/unbottle"
@@ -16,6 +17,7 @@ type Look struct {
 	Catalog *pgcatalog.Catalog
 	// Joining are tables that belong in the publication's list and are not yet in it.
 	Joining []unbottle.TableName
+	LeftOut []pgcatalog.LeftOut
 	// Empty says which of the catalog's NewPartitions had no page, a moment later.
 	Empty map[uint32]bool
 }
@@ -27,6 +29,8 @@ type view struct {
 	// their own and their partitions' OIDs.
 	published []*pgcatalog.Table
 	byOID     map[uint32]*pgcatalog.Table
+	// firstSeen has, for each relation, the position of the first look that saw it.
+	firstSeen map[uint32]unbottle.LSN
 	// everything is set if every table that the source makes is among them.
 	everything bool
 	// arrivals is set if some of them are not live.
@@ -40,31 +44,21 @@ func (t *Tables) Looks() int { return t.seen.number }
 // Joining reports whether a table waits to be listed in the publication.
 func (t *Tables) Joining() bool { return len(t.seen.Joining) > 0 }
 
-// NewPartitions lists the relations that are new to a live table and may never
-// have had a row. The caller measures them for Look.Empty.
-func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
-	for _, table := range catalog.Published(t.options.Selection) {
-		if !t.isLive(table) || t.isStale(table.Name) {
-			continue
-		}
-		for _, leaf := range table.Leaves {
-			_, known := t.live[table.Name].Storage.Leaves[leaf.OID]
-			// TRUNCATE and VACUUM give pages back, so after them the size proves nothing.
-			if !known && !publishedFromBirth(leaf) && leaf.File == leaf.OID && leaf.Rows < 0 {
-				oids = append(oids, leaf.OID)
-			}
-		}
-	}
-	return oids
-}
-
 func (t *Tables) see(look Look) {
+	earlier := t.seen
 	t.seen = view{
-		Look: look, byOID: map[uint32]*pgcatalog.Table{}, number: t.seen.number + 1,
+		Look: look, byOID: map[uint32]*pgcatalog.Table{}, firstSeen: map[uint32]unbottle.LSN{}, number: earlier.number + 1,
 		everything: look.Catalog.Publication.AllTables && t.options.Selection.IsAll(),
 	}
+	for oid := range look.Catalog.OIDs() {
+		t.seen.firstSeen[oid] = cmp.Or(earlier.firstSeen[oid], look.Catalog.WAL)
+	}
+	partial := map[unbottle.TableName]bool{}
+	for _, out := range look.LeftOut {
+		partial[out.Table] = out.Partial
+	}
 	for _, table := range look.Catalog.Published(t.options.Selection) {
-		if !t.isLive(table) && len(table.Problems(t.options.Role)) > 0 {
+		if partial[table.Name] || !t.isLive(table) && len(table.Problems(t.options.Role)) > 0 {
 			t.seen.everything = false
 			continue
 		}
@@ -73,6 +67,7 @@ func (t *Tables) see(look Look) {
 			t.seen.byOID[oid] = table
 		}
 	}
+	t.noteLeftOut()
 }
 
 // Reconcile takes a look as the newest, and makes stale whatever it shows to
@@ -108,26 +103,24 @@ func (t *Tables) Reconcile(look Look) {
 
 // compare either makes a live table stale or brings its description up to date.
 func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
-	found := findGap(t.seen.Look, table, live.Storage)
-	for _, leaf := range table.Leaves {
-		if name, known := t.liveByOID[leaf.OID]; known && name != table.Name {
-			found = gap{reason: "it has taken over rows of " + name.String()}
-		}
-	}
 	for oid := range live.Storage.Leaves {
 		if detached := t.seen.byOID[oid]; detached != nil && detached != table {
 			t.goStale(detached.Name, reasonJoins)
 		}
 	}
-	t.report(table.Name, found)
+	t.report(table.Name, findGap(t.seen.Look, table, live.Storage))
 	if t.isStale(table.Name) {
 		return
 	}
 	now := live
-	now.Storage = storageOf(table, live.Storage)
+	now.Storage = t.describe(table, live.Storage, t.seen.Catalog.WAL)
 	now.FullIdentity = table.FullIdentity()
 	if !reflect.DeepEqual(now, live) {
 		t.put(now)
+	}
+	// A stale table may have held one of them before it was attached, still empty.
+	for _, leaf := range table.Leaves {
+		t.liveByOID[leaf.OID] = table.Name
 	}
 }
 

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -9,7 +10,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
-	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/producer/internal/startup"
 )
 
 // Route says where the changes to one relation of the stream go.
@@ -25,72 +26,77 @@ type Route struct {
 
 	// order gives each column's place in the relation's rows. It is nil if they
 	// agree, as they do outside partitions.
-	order []int
-	cells [2][]pgtext.Cell
+	order  []int
+	cells  [2][]pgtext.Cell
+	checks []valueCheck
 }
 
-// Route decides about a relation as the stream has described it, and returns nil
-// if its changes are to be discarded. The newest look must show what the current
-// transaction did.
-func (t *Tables) Route(relation *pgsource.Relation) *Route {
-	route := t.tableOf(relation)
+// Route decides about a relation as the stream has described it for a commit, and
+// returns nil if its changes are to be discarded. The newest look must show what
+// that transaction did.
+func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
+	route := t.tableOf(sent, commit)
 	if route == nil {
 		return nil
 	}
-	t.report(route.Table.Table, compareColumns(relation.Columns, route.Table.Storage))
-	route.Columns, route.Key = relation.Columns, relation.Key
-	if table := t.seen.byOID[relation.OID]; table != nil {
-		if table.OID != relation.OID {
-			route.arrange(table)
-		}
-		if relation.FullIdentity {
-			route.Key = table.Key
-		}
+	route.Columns, route.Key = sent.Columns, sent.Key
+	name, stored := route.Table.Table, route.Table.Storage
+	table := t.seen.byOID[sent.OID]
+	if table == nil || table.OID != stored.OID { // it has gone, and is stale for that
+		return route
+	}
+	if table.OID != sent.OID {
+		route.arrange(table)
+	}
+	if sent.FullIdentity { // Postgres then does not say which columns are the key
+		route.Key = table.Key
+	}
+	switch {
+	case t.isStale(name):
+	case table.OID == sent.OID && sent.Name != name:
+		t.goStale(name, fmt.Sprintf("it was written to under the name %s", sent.Name))
+	case sent.FullIdentity && len(table.Key) > 0 && commit < stored.KeySettledAt:
+		t.goStale(name, "it has a new key, which rows that are still in the stream may not keep to")
+	case !sentAsNamed(sent.Columns, commit, t.seen.Catalog.Relation(sent.OID), table, stored):
+		t.report(name, rewrite("it was written to with columns that have since been renamed, retyped or replaced"))
+	default:
+		route.checks = valueChecks(t.seen.Catalog, route.Columns, commit, stored)
 	}
 	return route
 }
 
-func (t *Tables) tableOf(relation *pgsource.Relation) *Route {
-	if name, known := t.liveByOID[relation.OID]; known {
+func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
+	if name, known := t.liveByOID[sent.OID]; known {
 		if !t.options.Selection.Matches(name) {
 			return nil
 		}
 		return &Route{Table: t.live[name]}
 	}
-	table := t.seen.byOID[relation.OID]
+	table := t.seen.byOID[sent.OID]
 	switch {
-	case table == nil && t.seen.Catalog.Has(relation.OID):
-		return nil
-	case table == nil:
-		return t.tableOfDropped(relation)
-	case t.isLive(table):
+	case table != nil && t.isLive(table):
 		return &Route{Table: t.live[table.Name]}
-	case t.wholeInStream(table):
-		return &Route{New: true, Table: wire.LiveTable{Table: table.Name, FullIdentity: table.FullIdentity(), Storage: storageOf(table, wire.Storage{})}}
-	}
-	t.goStale(table.Name, reasonJoins)
-	return nil
-}
-
-// tableOfDropped decides about a relation that was made and dropped while the
-// stream was behind.
-func (t *Tables) tableOfDropped(relation *pgsource.Relation) *Route {
-	mayBePartition := false
-	for _, live := range t.Live() {
-		if mayHaveHeld(live.Storage, relation.Columns) {
-			t.goStale(live.Table, "it may have had a partition that has come and gone: "+relation.Name.String())
-			mayBePartition = true
+	case t.holdIfOncePartition(sent, commit):
+		return nil
+	case table != nil && t.wholeInStream(table):
+		storage := t.describe(table, wire.Storage{}, t.seen.Catalog.WAL)
+		if keyedFromBirth(table) {
+			storage.KeySettledAt = 0
 		}
-	}
-	if mayBePartition || !t.options.Selection.Matches(relation.Name) {
+		return &Route{New: true, Table: wire.LiveTable{Table: table.Name, FullIdentity: table.FullIdentity(), Storage: storage}}
+	case table != nil:
+		t.goStale(table.Name, reasonJoins)
+		return nil
+	case t.seen.Catalog.Relation(sent.OID) != nil || !t.seen.Catalog.Chooses(t.options.Selection, sent.Name):
 		return nil
 	}
-	admitted := t.admitsNew(relation.Name)
-	t.goStale(relation.Name, "it has been dropped since")
+	// It was made and dropped while the stream was behind.
+	admitted := t.admitsNew(sent.Name)
+	t.goStale(sent.Name, "it has been dropped since")
 	if !admitted {
 		return nil
 	}
-	return &Route{New: true, Table: wire.LiveTable{Table: relation.Name, FullIdentity: relation.FullIdentity, Storage: wire.Storage{OID: relation.OID}}}
+	return &Route{New: true, Table: wire.LiveTable{Table: sent.Name, FullIdentity: sent.FullIdentity, Storage: wire.Storage{OID: sent.OID}}}
 }
 
 // Add makes the table of a New route live.
@@ -99,25 +105,34 @@ func (t *Tables) Add(table wire.LiveTable) {
 	t.events = append(t.events, Event{Kind: WentLive, Table: table.Table})
 }
 
-// Truncated reports whether truncating these relations empties a live table. No
-// record can say which rows one partition held, so otherwise it goes stale.
-func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
-	storage := t.live[name].Storage
-	for leaf := range storage.Leaves {
-		if !oids[leaf] && !oids[storage.OID] {
-			t.goStale(name, "some of its partitions were truncated")
-			return false
+// Rows returns a change's rows in the order of the route's columns, valid until the
+// next call. It makes the table stale if they cannot be relied on.
+func (t *Tables) Rows(r *Route, m *pgsource.Message, commit unbottle.LSN) (before, after []pgtext.Cell, err error) {
+	rows := [2][]pgtext.Cell{m.Old, m.New}
+	for i, row := range rows {
+		if row != nil && len(row) != len(r.Columns) {
+			return nil, nil, startup.CannotResume("the source sent %d values for the %d columns of %s", len(row), len(r.Columns), r.Table.Table)
+		}
+		if row != nil && r.order != nil {
+			r.cells[i] = r.cells[i][:0]
+			for _, from := range r.order {
+				r.cells[i] = append(r.cells[i], row[from])
+			}
+			rows[i] = r.cells[i]
 		}
 	}
-	return true
-}
-
-// Inserted checks a new row. One that an update has brought into a row filter
-// comes without its large values.
-func (t *Tables) Inserted(route *Route, after []pgtext.Cell) {
-	if slices.ContainsFunc(after, func(c pgtext.Cell) bool { return c.Kind == unbottle.Absent }) {
-		t.goStale(route.Table.Table, "a row came into its row filter without its large values")
+	before, after = rows[0], rows[1]
+	if m.Kind == pgsource.Insert && slices.ContainsFunc(after, func(c pgtext.Cell) bool { return c.Kind == unbottle.Absent }) {
+		t.goStale(r.Table.Table, "a row came into its row filter without its large values")
 	}
+	for _, check := range r.checks {
+		if commit < check.until && (!check.passes(before) || !check.passes(after)) {
+			t.report(r.Table.Table, rewrite(fmt.Sprintf("a type within column %q may have been altered since it was written", r.Columns[check.column].Name)))
+			r.checks = nil
+			break
+		}
+	}
+	return before, after, nil
 }
 
 // arrange puts a partition's columns in its table's order.
@@ -140,22 +155,4 @@ func (r *Route) arrange(table *pgcatalog.Table) {
 	for i, from := range order {
 		r.Columns[i] = sent[from]
 	}
-}
-
-// Rows returns a change's rows in the order of Columns, valid until the next call.
-func (r *Route) Rows(m *pgsource.Message) (before, after []pgtext.Cell, err error) {
-	rows := [2][]pgtext.Cell{m.Old, m.New}
-	for i, row := range rows {
-		if row != nil && len(row) != len(r.Columns) {
-			return nil, nil, retry.Permanentf("the source sent %d values for the %d columns of %s", len(row), len(r.Columns), r.Table.Table)
-		}
-		if row != nil && r.order != nil {
-			r.cells[i] = r.cells[i][:0]
-			for _, from := range r.order {
-				r.cells[i] = append(r.cells[i], row[from])
-			}
-			rows[i] = r.cells[i]
-		}
-	}
-	return rows[0], rows[1], nil
 }

@@ -63,15 +63,15 @@ type Origin struct {
 	OwnsPublication bool
 }
 
-// PlanFirstSnapshot starts over at a new slot, with the catalog as it was there.
+// PlanFirstSnapshot starts over at a new slot, with a look at the catalog as it was there.
 // Every table is replaced.
-func (t *Tables) PlanFirstSnapshot(origin Origin, catalog *pgcatalog.Catalog, requested Requested) SnapshotPlan {
+func (t *Tables) PlanFirstSnapshot(origin Origin, look Look, requested Requested) SnapshotPlan {
 	t.state.Source = origin.Source
 	t.state.Timeline = origin.Timeline
 	t.state.Slot = origin.Slot
 	t.state.Publication = origin.Publication
 	t.state.OwnsPublication = origin.OwnsPublication
-	t.see(Look{Catalog: catalog})
+	t.see(look)
 	return t.planSnapshot(requested, func(*pgcatalog.Table) bool { return true })
 }
 
@@ -87,7 +87,7 @@ func (t *Tables) planSnapshot(requested Requested, mustReplace func(*pgcatalog.T
 			live.Storage = wire.Storage{}
 		}
 		live.Table = table.Name
-		live.Storage = storageOf(table, live.Storage)
+		live.Storage = t.describe(table, live.Storage, 0)
 		live.FullIdentity = table.FullIdentity()
 		plan.Copies = append(plan.Copies, Copy{Source: table, Table: live, Restated: !replace})
 	}
@@ -107,7 +107,7 @@ func (t *Tables) EndSnapshot(plan SnapshotPlan, copied []wire.CopiedTable, at un
 		}
 	}
 	for _, name := range t.seen.Joining {
-		t.addStale(name)
+		t.addTo(&t.stale, name)
 	}
 	t.seen.arrivals = false
 	t.state.NextRequest = plan.Requested.Next

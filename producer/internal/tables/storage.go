@@ -7,55 +7,108 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
-// storageOf describes the table for a later look. earlier is its description
-// since the last copy, if any: consumers may still hold its dropped columns.
-func storageOf(t *pgcatalog.Table, earlier wire.Storage) wire.Storage {
-	s := wire.Storage{
-		OID: t.OID, Attributes: len(t.Root.Attributes), Key: t.Key,
+// describe returns what a later look must be compared with. was is the table's
+// last description, if consumers keep their rows. Whatever differs from that is
+// settled at the given position, which is zero if the stream is there already.
+func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt unbottle.LSN) wire.Storage {
+	now := wire.Storage{
+		OID: table.OID, Attributes: len(table.Root.Attributes), Definition: definition(table),
 		Leaves: map[uint32]wire.StoredLeaf{}, Columns: map[int16]wire.StoredColumn{},
+		Key: table.Key, KeyWriter: table.Root.KeyMadeBy, KeySettledAt: was.KeySettledAt,
+		DropsSettledAt: was.DropsSettledAt,
 	}
-	for _, l := range t.Leaves {
-		s.Leaves[l.OID] = wire.StoredLeaf{File: l.File, Toast: l.Toast, Membership: digest(l.Entries)}
+	for _, leaf := range table.Leaves {
+		now.Leaves[leaf.OID] = storedLeaf(leaf)
 	}
-	maps.Copy(s.Columns, earlier.Columns)
-	for _, c := range t.Columns {
-		s.Columns[c.Number] = wire.StoredColumn{Name: c.Name, Type: c.Type.OID}
+	if keyChanged(table, was) {
+		now.KeySettledAt = settledAt
 	}
+
+	altered := now.Definition != was.Definition
+	maps.Copy(now.Columns, was.Columns) // consumers may still hold the dropped ones
+	for _, c := range table.Columns {
+		column := was.Columns[c.Number]
+		writer := table.Root.Attributes[c.Number-1].Transaction
+		if altered && column.Writer != writer {
+			column.SettledAt = settledAt
+		}
+		now.Columns[c.Number] = wire.StoredColumn{Name: c.Name, Type: c.Type.OID, Writer: writer, SettledAt: column.SettledAt}
+	}
+	for _, a := range table.Root.Attributes {
+		if a.Dropped {
+			now.Dropped++
+		}
+	}
+	if altered && now.Dropped != was.Dropped {
+		now.DropsSettledAt = settledAt
+	}
+	now.Types = t.describeTypes(table, was, settledAt)
+	return now
+}
+
+func storedLeaf(leaf *pgcatalog.Leaf) wire.StoredLeaf {
+	stored := wire.StoredLeaf{File: leaf.File, Toast: leaf.Toast, Membership: digest(leaf.Entries)}
+	if leaf.Schemas != "" {
+		stored.Schemas = digest(leaf.Schemas)
+	}
+	return stored
+}
+
+func definition(table *pgcatalog.Table) string {
 	var writers strings.Builder
-	for _, a := range t.Root.Attributes {
+	for _, a := range table.Root.Attributes {
 		writers.WriteString(a.Transaction + " ")
 	}
-	s.Definition = digest(writers.String())
-	return s
+	return digest(writers.String())
 }
 
-// pristine reports whether every row that the table ever had went through the
-// log as it is now, so that publishing it from its birth needs no copy.
-func pristine(t *pgcatalog.Table) bool {
-	return !slices.ContainsFunc(t.Leaves, func(l *pgcatalog.Leaf) bool {
-		// Whole old rows are given the key that the table has now.
-		keyedLater := l.Identity == "f" && len(t.Key) > 0 && !strings.HasPrefix(l.CreatedBy, l.KeyMadeBy+".")
-		return keyedLater || !bornInPlace(l) || slices.ContainsFunc(l.Attributes, func(a pgcatalog.Attribute) bool { return a.HasMissing || a.Dropped })
-	})
+func keyChanged(table *pgcatalog.Table, was wire.Storage) bool {
+	return !slices.Equal(slices.Sorted(slices.Values(table.Key)), slices.Sorted(slices.Values(was.Key))) ||
+		!fromFirstRelease(was) && table.Root.KeyMadeBy != was.KeyWriter
 }
 
-// bornInPlace reports whether the leaf was never rewritten and never anywhere
-// else. ATTACH PARTITION rewrites every column's row; PARTITION OF does not.
-func bornInPlace(l *pgcatalog.Leaf) bool {
-	for _, r := range l.Path[1:] {
-		if !slices.ContainsFunc(r.Attributes, func(a pgcatalog.Attribute) bool { return !a.Dropped && a.Command == r.CreatedBy }) {
+// fromFirstRelease reports whether a description lacks the later fields. What
+// they would have said is taken from the next look, so an upgrade copies nothing.
+func fromFirstRelease(was wire.Storage) bool {
+	for _, column := range was.Columns {
+		if column.Writer != "" {
 			return false
 		}
 	}
-	return l.File == l.OID
+	return len(was.Columns) > 0
+}
+
+// pristine reports whether every row that a table ever had went through the WAL
+// as it is now, so that publishing it from its birth needs no copy.
+func pristine(table *pgcatalog.Table) bool {
+	return !slices.ContainsFunc(table.Leaves, func(leaf *pgcatalog.Leaf) bool {
+		return !bornInPlace(leaf) || slices.ContainsFunc(leaf.Attributes, func(a pgcatalog.Attribute) bool { return a.HasMissing || a.Dropped })
+	})
+}
+
+// keyedFromBirth reports whether a table's key came with CREATE TABLE's transaction.
+func keyedFromBirth(table *pgcatalog.Table) bool {
+	return !slices.ContainsFunc(table.Leaves, func(leaf *pgcatalog.Leaf) bool { return !strings.HasPrefix(leaf.CreatedBy, leaf.KeyMadeBy+".") })
+}
+
+// bornInPlace reports whether a leaf was never rewritten and never in another table.
+func bornInPlace(leaf *pgcatalog.Leaf) bool {
+	return leaf.File == leaf.OID && !slices.ContainsFunc(leaf.Path[1:], func(r *pgcatalog.Relation) bool { return !neverMoved(r) })
+}
+
+// neverMoved is true only if a relation was never attached or detached, either of
+// which writes every column's row. CREATE TABLE … PARTITION OF does not.
+func neverMoved(r *pgcatalog.Relation) bool {
+	return slices.ContainsFunc(r.Attributes, func(a pgcatalog.Attribute) bool { return !a.Dropped && a.Command == r.CreatedBy })
 }
 
 // publishedFromBirth reports whether a partition has been published through its
 // table for as long as it has been there.
-func publishedFromBirth(l *pgcatalog.Leaf) bool { return !l.Listed && bornInPlace(l) }
+func publishedFromBirth(leaf *pgcatalog.Leaf) bool { return !leaf.Listed && bornInPlace(leaf) }
 
 func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }

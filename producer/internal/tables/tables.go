@@ -8,7 +8,6 @@
 package tables
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 
@@ -35,9 +34,12 @@ type Tables struct {
 	live    map[unbottle.TableName]wire.LiveTable
 	// liveByOID has the OIDs of the live tables and of their partitions.
 	liveByOID map[uint32]unbottle.TableName
-	// stale is sorted. It is replaced and never modified, since marks share it.
-	stale []unbottle.TableName
-	seen  view
+	// These are sorted. They are replaced and never modified, since marks share them.
+	stale, incomplete []unbottle.TableName
+	// sent is where the last part ended.
+	sent     unbottle.LSN
+	seen     view
+	reported map[unbottle.TableName]wire.LeftOutTable
 
 	stateChanged, staleChanged bool
 	events                     []Event
@@ -59,17 +61,19 @@ const (
 	WentStale      EventKind = "stale"
 	RewriteIgnored EventKind = "rewritten"
 	Removed        EventKind = "removed"
+	LeftOut        EventKind = "left out"
 )
 
-// New goes on from a mark's state and stale tables.
-func New(state *wire.State, stale []unbottle.TableName, options Options) *Tables {
-	t := &Tables{options: options, state: *state}
+// New goes on from a mark that has a state.
+func New(from *wire.Mark, options Options) *Tables {
+	t := &Tables{options: options, state: *from.State, sent: from.To}
 	t.state.Tables = nil
-	t.replace(state.Tables)
-	t.stateChanged = false
-	for _, name := range stale {
-		t.addStale(name)
+	t.replace(from.State.Tables)
+	for _, name := range from.Stale {
+		t.addTo(&t.stale, name)
 	}
+	t.incomplete = from.Incomplete
+	t.stateChanged = false
 	return t
 }
 
@@ -81,12 +85,15 @@ func (t *Tables) replace(tables []wire.LiveTable) {
 		t.put(table)
 	}
 	t.stale = nil
+	t.incomplete = nil
 	t.stateChanged = true
 }
 
 func (t *Tables) put(table wire.LiveTable) {
 	for oid := range t.live[table.Table].Storage.Leaves {
-		delete(t.liveByOID, oid)
+		if t.liveByOID[oid] == table.Table {
+			delete(t.liveByOID, oid)
+		}
 	}
 	t.live[table.Table] = table
 	t.liveByOID[table.Storage.OID] = table.Table
@@ -103,11 +110,7 @@ func (t *Tables) isLive(table *pgcatalog.Table) bool {
 
 // Live lists the live tables by name.
 func (t *Tables) Live() []wire.LiveTable {
-	return slices.SortedFunc(maps.Values(t.live), func(a, b wire.LiveTable) int { return compareNames(a.Table, b.Table) })
-}
-
-func compareNames(a, b unbottle.TableName) int {
-	return cmp.Or(cmp.Compare(a.Schema, b.Schema), cmp.Compare(a.Name, b.Name))
+	return slices.SortedFunc(maps.Values(t.live), func(a, b wire.LiveTable) int { return pgcatalog.CompareNames(a.Table, b.Table) })
 }
 
 // AnyStale reports whether some table awaits a snapshot.
@@ -117,21 +120,22 @@ func (t *Tables) AnyStale() bool { return len(t.stale) > 0 }
 func (t *Tables) StaleChanged() bool { return t.staleChanged }
 
 func (t *Tables) isStale(name unbottle.TableName) bool {
-	_, found := slices.BinarySearchFunc(t.stale, name, compareNames)
+	_, found := slices.BinarySearchFunc(t.stale, name, pgcatalog.CompareNames)
 	return found
 }
 
-func (t *Tables) addStale(name unbottle.TableName) (added bool) {
-	at, found := slices.BinarySearchFunc(t.stale, name, compareNames)
+// addTo adds a name to the stale or the incomplete tables.
+func (t *Tables) addTo(list *[]unbottle.TableName, name unbottle.TableName) (added bool) {
+	at, found := slices.BinarySearchFunc(*list, name, pgcatalog.CompareNames)
 	if !found {
-		t.stale = slices.Insert(slices.Clip(t.stale), at, name)
+		*list = slices.Insert(slices.Clip(*list), at, name)
 		t.staleChanged = true
 	}
 	return !found
 }
 
 func (t *Tables) goStale(name unbottle.TableName, reason string) {
-	if t.addStale(name) {
+	if t.addTo(&t.stale, name) {
 		t.events = append(t.events, Event{WentStale, name, reason})
 	}
 }
@@ -155,7 +159,8 @@ func (t *Tables) TakeEvents() []Event {
 // since the last. A mark's stale tables hold for all its transactions, so the
 // part at which they change shares no mark.
 func (t *Tables) End(part *batch.Part, to unbottle.LSN, last wire.Commit) {
-	part.End = batch.Boundary{Kind: wire.KindStream, To: to, Last: last, Stale: t.stale}
+	part.End = batch.Boundary{Kind: wire.KindStream, To: to, Last: last, Stale: t.stale, Incomplete: t.incomplete}
+	t.sent = to
 	part.Alone = part.Alone || t.staleChanged
 	if t.stateChanged {
 		part.End.State = new(t.state)

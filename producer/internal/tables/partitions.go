@@ -1,0 +1,71 @@
+package tables
+
+import (
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+)
+
+// What the stream shows of partitions, where the catalog shows nothing.
+
+// holdIfOncePartition deals with a relation that no live table has, and that may
+// have been a partition of one before any look saw it. Its changes are discarded,
+// so that table ends right with no copy: none of them reached it, and they have all
+// left it since. But until then it lacks rows, so mirrors must hold.
+func (t *Tables) holdIfOncePartition(sent *pgsource.Relation, commit unbottle.LSN) (held bool) {
+	if r := t.seen.Catalog.Relation(sent.OID); r != nil && (neverMoved(r) || commit >= t.seen.firstSeen[sent.OID]) {
+		return false
+	}
+	for _, table := range t.seen.published {
+		if table.Root.Partitioned && t.isLive(table) && hasColumnsOf(sent.Columns, commit, table, t.live[table.Name].Storage) {
+			t.goStale(sent.Name, "it may have been a partition of "+table.Name.String())
+			t.addTo(&t.incomplete, table.Name)
+			held = true
+		}
+	}
+	return held
+}
+
+// SentViaRoot checks the partition whose changes come under a route's relation. If
+// it has left since, its rows have gone to the wrong table for good.
+func (t *Tables) SentViaRoot(route *Route, partition uint32) {
+	root := route.Table.Table
+	if _, kept := t.live[root].Storage.Leaves[partition]; kept {
+		return
+	}
+	t.goStale(root, "it had a partition that has come and gone")
+	if name, known := t.liveByOID[partition]; known {
+		t.goStale(name, "it was a partition of "+root.String()+" for a while")
+	}
+}
+
+// Truncated reports whether truncating these relations empties a live table. No
+// record can say which rows one partition held, so otherwise it goes stale.
+func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
+	storage := t.live[name].Storage
+	for leaf := range storage.Leaves {
+		if !oids[leaf] && !oids[storage.OID] {
+			t.goStale(name, "some of its partitions were truncated")
+			return false
+		}
+	}
+	return true
+}
+
+// NewPartitions lists the relations that are new to a live table and may never
+// have had a row. The caller measures them for Look.Empty.
+func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
+	for _, table := range catalog.Published(t.options.Selection) {
+		if !t.isLive(table) || t.isStale(table.Name) {
+			continue
+		}
+		for _, leaf := range table.Leaves {
+			_, known := t.live[table.Name].Storage.Leaves[leaf.OID]
+			// TRUNCATE and VACUUM give pages back, so after them the size proves nothing.
+			if !known && !publishedFromBirth(leaf) && leaf.File == leaf.OID && leaf.Rows < 0 {
+				oids = append(oids, leaf.OID)
+			}
+		}
+	}
+	return oids
+}
