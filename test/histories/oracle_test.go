@@ -177,7 +177,7 @@ func (s *watchedSource) inspect(txn *unbottle.Transaction) {
 			s.firstSnapshot = txn.LSN
 		}
 		if t.Schema == "bystander" && txn.LSN != s.firstSnapshot {
-			s.witness.note(func(seen *sightings) { seen.copied = t.TableName.String() })
+			s.witness.note(func(seen *sightings) { seen.copied = t.String() })
 		}
 	}
 }
