@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [chaos, upgrade]
+  build-tags: [brokers, chaos, upgrade]
 
 linters:
   default: standard

@@ -11,7 +11,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-quick test-versions test-upgrade record-release chaos histories bench lint api-check api-baseline up down deps
+.PHONY: help demo build dist test test-quick test-versions test-brokers test-upgrade record-release chaos histories bench lint api-check api-baseline up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -42,6 +42,9 @@ test-versions: deps $(PG_VERSIONS:%=$(PG_CACHE)/postgres-%/bin/postgres) ## Run 
 	for bin in $(PG_VERSIONS:%="$(PG_CACHE)/postgres-%/bin") "$$PG_BIN"; do \
 		PG_BIN="$$bin" go test -count=1 -timeout=30m ./test/roundtrip ./test/histories ./internal/postgres/pgsource ./internal/postgres/verify || exit; \
 	done
+
+test-brokers: deps ## Run on old Kafka, in ZooKeeper mode, and under a topic policy and quotas
+	go test ./test/brokers -tags brokers -count=1 -timeout=30m
 
 RELEASE ?= 213c1a7
 test-upgrade: deps ## Upgrade a running RELEASE, built from the repository's history

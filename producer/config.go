@@ -120,9 +120,7 @@ const (
 
 const (
 	defaultMaxRowBytes = 16 << 20
-	// An update carries two rows, and Kafka's batches end at 1 GiB.
-	largestMaxRowBytes = 400 << 20
-	shortestRetention  = time.Second
+	maxCopyWorkers     = 64
 )
 
 func (c Config) withDefaults() Config {
@@ -142,19 +140,16 @@ func (c Config) validate() error {
 		oneOf("keyless policy", c.Keyless, KeylessRefuse, KeylessFull, KeylessAllow),
 		oneOf("rewrite policy", c.OnRewrite, RewriteCopy, RewriteWarn),
 		oneOf("layout", c.Layout, LayoutPerTable, LayoutSingle),
-		within("number of partitions", c.Partitions, 1, 10_000),
-		within("replication factor", c.Replicas, 0, 100),
-		within("number of copy workers", c.CopyWorkers, 1, 64),
-		within("row size limit", c.MaxRowBytes, 1, largestMaxRowBytes),
+		c.topics().Check(),
+	}
+	if c.CopyWorkers < 1 || c.CopyWorkers > maxCopyWorkers {
+		problems = append(problems, fmt.Errorf("the number of copy workers is %d: choose one from 1 to %d", c.CopyWorkers, maxCopyWorkers))
 	}
 	if c.Source == "" {
 		problems = append(problems, errors.New("no source is given: name the database, or write postgres:// to rely on PG* variables"))
 	}
 	if c.AllTables && c.Publication != "" {
 		problems = append(problems, errors.New("a publication for all tables is asked for, and an existing one is named: choose one"))
-	}
-	if c.Retention != 0 && c.Retention < shortestRetention {
-		problems = append(problems, fmt.Errorf("a retention of %s is too short: give %s or more, or none", c.Retention, shortestRetention))
 	}
 	return errors.Join(problems...)
 }
@@ -164,13 +159,6 @@ func oneOf[T ~string](what string, value T, allowed ...T) error {
 		return nil
 	}
 	return fmt.Errorf("%q is not a %s: choose one of %q", value, what, allowed)
-}
-
-func within(what string, value, low, high int) error {
-	if low <= value && value <= high {
-		return nil
-	}
-	return fmt.Errorf("the %s is %d: choose one from %d to %d", what, value, low, high)
 }
 
 func (c Config) policy() (pgcatalog.Policy, error) {
@@ -191,7 +179,7 @@ func (c Config) registry() registry.Config {
 
 func (c Config) topics() topics.Config {
 	return topics.Config{
-		Namespace: c.Namespace, Single: c.Layout == LayoutSingle,
-		Partitions: int32(c.Partitions), Replicas: int16(c.Replicas), Retention: c.Retention, MaxRowBytes: c.MaxRowBytes,
+		Namespace: c.Namespace, Single: c.Layout == LayoutSingle, Log: c.Logger,
+		TopicOptions: kafkaio.TopicOptions{Partitions: c.Partitions, Replicas: c.Replicas, Retention: c.Retention, MaxRowBytes: c.MaxRowBytes},
 	}
 }

@@ -77,9 +77,12 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 
 // readNamespace returns the end of the marks, and the facts for a plan.
 func (s *session) readNamespace(ctx context.Context, found startup.Found) (head marklog.Head, _ startup.Found, err error) {
-	partitions, err := s.kafka.Partitions(ctx, wire.MarksTopic(s.cfg.Namespace))
-	if err == nil && partitions > 0 {
+	exists, err := s.kafka.Exists(ctx, wire.MarksTopic(s.cfg.Namespace))
+	if exists {
 		head, err = s.marks.Head(ctx)
+	}
+	if err == nil {
+		err = s.marks.CheckWritable(ctx, head.Mark) // before any plan, which might be to reseed
 	}
 	if err == nil && head.Mark != nil {
 		found.State, err = s.marks.State(ctx, head.Mark)

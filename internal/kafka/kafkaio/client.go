@@ -21,8 +21,8 @@ import (
 )
 
 const (
-	// Patience is how long a request may go unanswered before that is an error.
-	Patience    = 20 * time.Second
+	// Timeout is how long a request may go unanswered before that is an error.
+	Timeout     = 20 * time.Second
 	dialTimeout = 4 * time.Second
 	// maxBatchBytes is the most that franz-go allows a batch to hold.
 	maxBatchBytes = 1 << 30
@@ -34,15 +34,25 @@ const (
 type Client struct {
 	*kgo.Client
 
+	seeds    string // for errors
+	pushback *pushback
+
 	mu     sync.Mutex
 	routes map[string]route
+
+	planning sync.Mutex
+	plans    map[TopicSpec]plan
 }
 
-// Dial connects, and fails unless a broker answers. The user's options (TLS,
-// SASL) come before ours, which the guarantees rest on, and then extra.
+// Dial connects, and fails unless a broker of a supported version answers. The user's
+// options (TLS, SASL) come before ours, which the guarantees rest on, and then extra.
 func Dial(ctx context.Context, brokers []string, user []kgo.Opt, extra ...kgo.Opt) (*Client, error) {
 	if err := CheckBrokers(brokers); err != nil {
 		return nil, err
+	}
+	c := &Client{
+		seeds: strings.Join(brokers, ","), pushback: &pushback{hangUps: map[int32]int{}},
+		routes: map[string]route{}, plans: map[TopicSpec]plan{},
 	}
 	opts := append([]kgo.Opt{
 		kgo.SeedBrokers(brokers...),
@@ -52,6 +62,7 @@ func Dial(ctx context.Context, brokers []string, user []kgo.Opt, extra ...kgo.Op
 		kgo.DisableClientMetrics(),
 	}, user...)
 	opts = append(opts,
+		kgo.WithHooks(c.pushback),
 		kgo.RequiredAcks(kgo.AllISRAcks()),
 		kgo.StopProducerOnDataLossDetected(),
 		kgo.RecordPartitioner(kgo.ManualPartitioner()),
@@ -61,18 +72,25 @@ func Dial(ctx context.Context, brokers []string, user []kgo.Opt, extra ...kgo.Op
 		kgo.BrokerMaxReadBytes(maxBatchBytes),
 		kgo.ProducerBatchMaxBytes(maxBatchBytes-(1<<20)), // callers bound what they send
 	)
-	inner, err := kgo.NewClient(append(opts, extra...)...)
-	if err != nil {
+	var err error
+	if c.Client, err = kgo.NewClient(append(opts, extra...)...); err != nil {
 		return nil, retry.Permanentf("set up the Kafka client: %w; check the brokers' addresses and the Kafka options", err)
 	}
+	if err := c.greet(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) greet(ctx context.Context) error {
 	bounded, cancel := context.WithTimeout(ctx, 2*dialTimeout)
 	defer cancel()
-	if err := inner.Ping(bounded); err != nil {
-		inner.Close()
-		return nil, Classify(fmt.Errorf("reach Kafka at %s: %w; check the addresses, that Kafka is running, "+
-			"and the TLS and SASL settings", strings.Join(brokers, ","), err))
+	if err := c.Ping(bounded); err != nil {
+		return Classify(fmt.Errorf("reach Kafka at %s: %w; check the addresses, that Kafka is running, "+
+			"and the TLS and SASL settings", c.seeds, err))
 	}
-	return &Client{Client: inner, routes: map[string]route{}}, nil
+	return c.checkVersion(ctx)
 }
 
 // CheckBrokers refuses a list that cannot be dialled. It does not repeat a URL,
@@ -90,6 +108,9 @@ func CheckBrokers(brokers []string) error {
 	return nil
 }
 
+const policyRemedy = "choose --partitions, --replicas and --retention that the cluster allows, " +
+	"or have the topic made by someone whom its policy exempts"
+
 // incurable lists Kafka's refusals that only an operator can lift.
 var incurable = map[*kerr.Error]string{
 	kerr.SaslAuthenticationFailed:   "check the Kafka user and password",
@@ -102,10 +123,10 @@ var incurable = map[*kerr.Error]string{
 	kerr.RecordListTooLarge:         "raise the topic's segment.bytes",
 	kerr.InvalidRecord:              "check that the topic is not compacted",
 	kerr.InvalidTopicException:      "remove the topic whose name collides with it",
-	kerr.InvalidReplicationFactor:   "choose a replication factor no higher than the number of brokers",
+	kerr.InvalidReplicationFactor:   "choose a replication factor (--replicas) no higher than the number of brokers",
 	kerr.InvalidPartitions:          "choose fewer partitions",
-	kerr.InvalidConfig:              "create the topic beforehand with settings that the cluster accepts",
-	kerr.PolicyViolation:            "create the topic beforehand with settings that the cluster accepts",
+	kerr.InvalidConfig:              policyRemedy,
+	kerr.PolicyViolation:            policyRemedy,
 	kerr.TopicDeletionDisabled:      "set delete.topic.enable on the brokers",
 	kerr.UnsupportedVersion:         "upgrade Kafka",
 }
@@ -133,30 +154,3 @@ func Classify(err error) error {
 	}
 	return err
 }
-
-// Append writes one record to partition 0 and returns its offset. After an
-// error the record may still land until the client is closed.
-func (c *Client) Append(ctx context.Context, topic string, key, value []byte) (int64, error) {
-	bounded, cancel := context.WithTimeout(ctx, Patience)
-	defer cancel()
-	record, done := &kgo.Record{Topic: topic, Key: key, Value: value}, make(chan error, 1)
-	c.Produce(bounded, record, func(_ *kgo.Record, err error) { done <- err })
-	var err error
-	select {
-	case err = <-done:
-		if err == nil && record.Offset >= 0 {
-			return record.Offset, nil
-		}
-		if err == nil {
-			err = ErrOffsetUnknown
-		}
-	case <-bounded.Done():
-		// franz-go does not give up on a batch whose outcome it does not know.
-		err = fmt.Errorf("no answer from Kafka: %w", bounded.Err())
-	}
-	return -1, Classify(fmt.Errorf("append to %s: %w", topic, err))
-}
-
-// ErrOffsetUnknown means that a broker took a record for a repeat and did not
-// say where the original is.
-var ErrOffsetUnknown = retry.Againf("the broker did not report the record's offset")

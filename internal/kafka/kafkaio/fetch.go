@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
-	"github.com/twmb/franz-go/pkg/kgo"
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sync/errgroup"
 
@@ -16,8 +14,16 @@ import (
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-// FetchBytes bounds one broker's answer, unless a single batch is larger.
-const FetchBytes = 4 << 20
+const (
+	// FetchBytes bounds one broker's answer, unless a single batch is larger.
+	FetchBytes = 4 << 20
+	// longestFetchWait is the most time that a broker gets to read from tiered storage.
+	longestFetchWait = Timeout / 2
+	// maxThrottles is how many answers in a row a quota may empty before that is an error.
+	maxThrottles = 12
+	// lastFetchByName is the last version of Fetch that needs no topic ids.
+	lastFetchByName = 12
+)
 
 // Want asks for a partition's records from an offset on.
 type Want struct {
@@ -37,7 +43,7 @@ type Fetched struct {
 	batches []byte
 }
 
-// Fetch asks each leader once for the given offsets, and answers in the same
+// Fetch asks each leader for the given offsets, and answers in the same
 // order. A broker with nothing to give waits that long for records to come.
 //
 // franz-go's own consumer would prefetch, pause and reset offsets by itself.
@@ -62,9 +68,9 @@ func (c *Client) Fetch(ctx context.Context, wants []Want, wait time.Duration) ([
 		var group errgroup.Group
 		for broker, request := range requests {
 			if len(requests) == 1 {
-				return c.send(ctx, broker, request)
+				return c.fetchFrom(ctx, broker, request)
 			}
-			group.Go(func() error { return c.send(ctx, broker, request) })
+			group.Go(func() error { return c.fetchFrom(ctx, broker, request) })
 		}
 		return group.Wait()
 	})
@@ -76,18 +82,22 @@ type brokerFetch struct {
 	request *kmsg.FetchRequest
 	answers map[Partition]*Fetched
 	names   map[[16]byte]string // newer brokers answer by topic id
+	first   *Fetched            // the only one that is sure to get a batch of any size
 }
 
 func newBrokerFetch(wait time.Duration) *brokerFetch {
 	request := kmsg.NewPtrFetchRequest()
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = int32(wait.Milliseconds()), 1, FetchBytes
 	request.SessionEpoch = -1 // no fetch session
-	return &brokerFetch{request, map[Partition]*Fetched{}, map[[16]byte]string{}}
+	return &brokerFetch{request: request, answers: map[Partition]*Fetched{}, names: map[[16]byte]string{}}
 }
 
 func (f *brokerFetch) add(answer *Fetched, l leader) {
 	name, topics := answer.Partition.Topic, f.request.Topics
 	f.answers[answer.Partition], f.names[l.topicID] = answer, name
+	if f.first == nil {
+		f.first = answer
+	}
 	if len(topics) == 0 || topics[len(topics)-1].Topic != name {
 		topic := kmsg.NewFetchRequestTopic()
 		topic.Topic, topic.TopicID = name, l.topicID
@@ -100,16 +110,60 @@ func (f *brokerFetch) add(answer *Fetched, l leader) {
 	f.request.Topics = topics
 }
 
-func (c *Client) send(ctx context.Context, broker int32, f *brokerFetch) error {
-	bounded, cancel := context.WithTimeout(ctx, Patience)
+// fetchFrom asks again while the broker has records and holds them back.
+func (c *Client) fetchFrom(ctx context.Context, broker int32, f *brokerFetch) error {
+	for throttles := 0; ; {
+		resp, err := c.send(ctx, broker, f)
+		if err != nil {
+			return err
+		}
+		if err := c.distribute(ctx, resp, f); err != nil {
+			return err
+		}
+		wait := time.Duration(f.request.MaxWaitMillis) * time.Millisecond
+		switch {
+		case resp.ThrottleMillis > 0 && len(resp.Topics) == 0:
+			// franz-go waits as long as it was told. A smaller answer fits the quota sooner.
+			throttles++
+			if throttles == maxThrottles {
+				return retry.Againf("a quota on broker %d of %s lets nothing of topic %s through: raise this client's consumer_byte_rate",
+					broker, c.seeds, f.first.Partition.Topic)
+			}
+			f.request.MaxBytes = max(f.request.MaxBytes/4, 1)
+		case len(f.first.batches) == 0 && f.first.Offset < f.first.End && wait < longestFetchWait:
+			// Before 3.8, a read from tiered storage is abandoned when the wait ends.
+			f.request.MaxWaitMillis = int32(min(max(4*wait, time.Second), longestFetchWait).Milliseconds())
+		default:
+			return nil
+		}
+	}
+}
+
+// fetchByName is a request for topics that have no ids.
+type fetchByName struct{ *kmsg.FetchRequest }
+
+func (fetchByName) MaxVersion() int16 { return lastFetchByName }
+
+func (c *Client) send(ctx context.Context, broker int32, f *brokerFetch) (*kmsg.FetchResponse, error) {
+	var request kmsg.Request = f.request
+	if f.names[noTopicID] != "" {
+		request = fetchByName{f.request}
+	}
+	ctx, cancel := c.withTimeout(ctx)
 	defer cancel()
-	resp, err := f.request.RequestWith(bounded, c.Broker(int(broker)))
-	if err == nil {
+	answer, err := c.Broker(int(broker)).Request(ctx, request)
+	resp, ok := answer.(*kmsg.FetchResponse)
+	if err == nil && ok {
 		err = kerr.ErrorForCode(resp.ErrorCode)
 	}
 	if err != nil {
-		return fmt.Errorf("fetch from broker %d: %w", broker, err)
+		return nil, fmt.Errorf("fetch from broker %d of %s: %w", broker, c.seeds, err)
 	}
+	return resp, nil
+}
+
+// distribute fills the answers from a response.
+func (c *Client) distribute(ctx context.Context, resp *kmsg.FetchResponse, f *brokerFetch) error {
 	for _, topic := range resp.Topics {
 		if topic.Topic == "" {
 			topic.Topic = f.names[topic.TopicID]
@@ -148,48 +202,4 @@ func (c *Client) explainRange(ctx context.Context, want Want) error {
 // Loss describes a missing or damaged record of this partition.
 func (p Partition) Loss(offset int64, format string, args ...any) *unbottle.DataLossError {
 	return &unbottle.DataLossError{Topic: p.Topic, Partition: p.Number, Offset: offset, Reason: fmt.Sprintf(format, args...)}
-}
-
-// Read fetches once from partition 0 of a control topic, and returns the records
-// and the offset to go on from.
-func (c *Client) Read(ctx context.Context, topic string, from int64, wait time.Duration) (records []*kgo.Record, next int64, err error) {
-	const controlBytes = 256 << 10
-	answers, err := c.Fetch(ctx, []Want{{Partition{Topic: topic}, from, controlBytes}}, wait)
-	if err != nil {
-		return nil, from, err
-	}
-	next = from
-	for batch := range answers[0].Batches() {
-		more, err := batch.AppendRecords(nil)
-		if err != nil {
-			return nil, from, err
-		}
-		for i := range more {
-			records = append(records, &more[i])
-		}
-		next = batch.Last + 1
-	}
-	return records, next, nil
-}
-
-// Scan yields the records in [from, to) of a control topic, which must reach to.
-func (c *Client) Scan(ctx context.Context, topic string, from, to int64) iter.Seq2[*kgo.Record, error] {
-	return func(yield func(*kgo.Record, error) bool) {
-		for offset := from; offset < to; {
-			records, next, err := c.Read(ctx, topic, offset, time.Second)
-			if err == nil && next == offset {
-				err = retry.Againf("topic %s gave no records at offset %d, though it reached %d", topic, offset, to)
-			}
-			if err != nil {
-				yield(nil, err)
-				return
-			}
-			for _, record := range records {
-				if record.Offset >= to || !yield(record, nil) {
-					return
-				}
-			}
-			offset = next
-		}
-	}
 }

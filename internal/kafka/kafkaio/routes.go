@@ -35,10 +35,14 @@ func (e *TopicGoneError) Error() string {
 	return fmt.Sprintf("topic %s, or its partition %d, does not exist", e.Partition.Topic, e.Partition.Number)
 }
 
+// noTopicID is what topics have below inter.broker.protocol.version 2.8.
+var noTopicID [16]byte
+
 // route is where a topic's partitions are. Its id outlives its leaders.
 type route struct {
-	id      [16]byte
-	leaders map[int32]leader
+	id       [16]byte
+	leaders  map[int32]leader
+	replicas int
 }
 
 type leader struct {
@@ -46,16 +50,9 @@ type leader struct {
 	broker, epoch int32
 }
 
-// describe asks the cluster, never the client's cache, about a topic. It
-// returns no leaders if there is no such topic.
+// describe returns a topic's route, with no leaders if a broker knows no such topic.
 func (c *Client) describe(ctx context.Context, topic string) (route, error) {
-	wanted := kmsg.NewMetadataRequestTopic()
-	wanted.Topic = &topic
-	req := kmsg.NewPtrMetadataRequest()
-	req.Topics, req.AllowAutoTopicCreation = append(req.Topics, wanted), false
-	bounded, cancel := context.WithTimeout(ctx, Patience)
-	defer cancel()
-	resp, err := req.RequestWith(bounded, c.Client)
+	resp, err := c.metadata(ctx, topic)
 	if err == nil && len(resp.Topics) != 1 {
 		err = fmt.Errorf("the broker described %d topics", len(resp.Topics))
 	}
@@ -71,11 +68,13 @@ func (c *Client) describe(ctx context.Context, topic string) (route, error) {
 	found := route{id: resp.Topics[0].TopicID, leaders: map[int32]leader{}}
 	for _, p := range resp.Topics[0].Partitions {
 		found.leaders[p.Partition] = leader{found.id, p.Leader, p.LeaderEpoch}
+		found.replicas = len(p.Replicas)
 	}
 	return found, nil
 }
 
-// Partitions returns a topic's number of partitions, or zero if it is not there.
+// Partitions returns a topic's number of partitions, or zero if a broker does not
+// know it. See also Exists.
 func (c *Client) Partitions(ctx context.Context, topic string) (int32, error) {
 	found, err := c.describe(ctx, topic)
 	return int32(len(found.leaders)), err
@@ -89,28 +88,47 @@ func (c *Client) leaderOf(ctx context.Context, p Partition) (leader, error) {
 	if l, ok := known.leaders[p.Number]; ok && l.broker >= 0 {
 		return l, nil
 	}
-	for begun := time.Now(); time.Since(begun) < newTopicDelay; {
+	found, err := c.awaitPartition(ctx, p)
+	if err == nil && len(found.leaders) == 0 {
+		_, err = c.confirmAbsent(ctx, p.Topic)
+	}
+	if err != nil {
+		return leader{}, err
+	}
+	l, ok := found.leaders[p.Number]
+	switch {
+	case !ok:
+		return leader{}, retry.Permanent(&TopicGoneError{Partition: p})
+	case known.id != noTopicID && found.id != noTopicID && known.id != found.id:
+		return leader{}, retry.Permanent(&TopicGoneError{Partition: p, Recreated: true})
+	case l.broker < 0:
+		return leader{}, fmt.Errorf("topic %s, partition %d: %w", p.Topic, p.Number, kerr.LeaderNotAvailable)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.routes[p.Topic] = found
+	return l, nil
+}
+
+// Forget lets the client accept a topic that was deleted and created again.
+func (c *Client) Forget(topic string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.routes, topic)
+}
+
+// awaitPartition describes a topic until it has the partition, or a broker would
+// have heard of that.
+func (c *Client) awaitPartition(ctx context.Context, p Partition) (route, error) {
+	for begun := time.Now(); ; {
 		found, err := c.describe(ctx, p.Topic)
-		if err != nil {
-			return leader{}, err
-		}
-		l, ok := found.leaders[p.Number]
-		switch {
-		case ok && known.id != [16]byte{} && known.id != found.id:
-			return leader{}, retry.Permanent(&TopicGoneError{Partition: p, Recreated: true})
-		case ok && l.broker < 0:
-			return leader{}, fmt.Errorf("topic %s, partition %d: %w", p.Topic, p.Number, kerr.LeaderNotAvailable)
-		case ok:
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.routes[p.Topic] = found
-			return l, nil
+		if _, ok := found.leaders[p.Number]; ok || err != nil || time.Since(begun) >= newTopicDelay {
+			return found, err
 		}
 		if err := retry.Sleep(ctx, 50*time.Millisecond); err != nil {
-			return leader{}, err
+			return route{}, err
 		}
 	}
-	return leader{}, retry.Permanent(&TopicGoneError{Partition: p})
 }
 
 // withFreshRoutes repeats a request a few times, looking the leaders up anew,
@@ -156,7 +174,7 @@ func (c *Client) listOffset(ctx context.Context, p Partition, which int64) (int6
 	topic.Topic, topic.Partitions = p.Topic, append(topic.Partitions, wanted)
 	req := kmsg.NewPtrListOffsetsRequest()
 	req.Topics = append(req.Topics, topic)
-	bounded, cancel := context.WithTimeout(ctx, Patience)
+	bounded, cancel := c.withTimeout(ctx)
 	defer cancel()
 	resp, err := req.RequestWith(bounded, c.Client)
 	if err == nil {

@@ -8,6 +8,7 @@ package marklog
 import (
 	"context"
 	"errors"
+	"iter"
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
@@ -102,15 +103,29 @@ func (l *Log) Search(ctx context.Context, reached func(*wire.Mark) bool) (found 
 	return found, err
 }
 
+// Between yields the counted marks in [from, to), and ends after an error.
+func (l *Log) Between(ctx context.Context, from, to int64) iter.Seq2[*wire.Mark, error] {
+	return func(yield func(*wire.Mark, error) bool) {
+		for record, err := range l.client.Scan(ctx, l.partition.Topic, from, to) {
+			var mark *wire.Mark
+			if err == nil {
+				mark, err = l.parse(record)
+			}
+			if err != nil {
+				yield(nil, err)
+				return
+			}
+			if mark != nil && !yield(mark, nil) {
+				return
+			}
+		}
+	}
+}
+
 // first returns the first counted mark in [from, to), or nil.
 func (l *Log) first(ctx context.Context, from, to int64) (*wire.Mark, error) {
-	for record, err := range l.client.Scan(ctx, l.partition.Topic, from, to) {
-		if err != nil {
-			return nil, err
-		}
-		if mark, err := l.parse(record); mark != nil || err != nil {
-			return mark, err
-		}
+	for mark, err := range l.Between(ctx, from, to) {
+		return mark, err
 	}
 	return nil, nil
 }

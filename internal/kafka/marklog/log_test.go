@@ -223,3 +223,11 @@ func TestOpenDoesNotThinOutANewerState(t *testing.T) {
 		})
 	}
 }
+
+func TestFenceStopsAWriter(t *testing.T) {
+	f := newFixture(t)
+	w := f.open()
+	require.NoError(t, f.log.Fence(t.Context()))
+	require.ErrorIs(t, w.Append(t.Context(), &wire.Mark{Kind: wire.KindStream, To: 10}), ErrFenced)
+	require.Zero(t, f.head().Mark.At)
+}

@@ -13,6 +13,13 @@ import (
 // appended first. Its writer must start over from a new scan.
 var ErrFenced = retry.Againf("another producer has written to the log")
 
+// Fence appends a record that does not count. No later mark of a Writer that is open
+// now can land where it is meant to, so its producer must start over.
+func (l *Log) Fence(ctx context.Context) error {
+	_, err := l.client.Append(ctx, l.partition.Topic, nil, []byte(`{"fence":true}`))
+	return err
+}
+
 // Writer extends the chain. After any error it must not be used again.
 type Writer struct {
 	log  *Log

@@ -29,10 +29,6 @@ const (
 	maxKeys = 64
 )
 
-// Compaction spares the newest segment, which by default would gather a week of
-// heartbeats for each new reader to wade through.
-var topicSpec = kafkaio.TopicSpec{Partitions: 1, Compact: true, SegmentAge: 10 * time.Minute, MaxBatchBytes: 32 << 20}
-
 // kafka keeps the registry as a log of commits and heartbeats on a compacted
 // topic, which the first writer creates.
 type kafka struct {
@@ -243,13 +239,9 @@ func (k *kafka) prepareTopic(ctx context.Context) error {
 	if k.writable {
 		return nil
 	}
-	topic, err := k.client.EnsureTopic(ctx, KafkaTopic, topicSpec)
-	switch policy := topic.Configs["cleanup.policy"]; {
-	case errors.Is(err, kerr.TopicAlreadyExists), errors.Is(err, kerr.UnknownTopicOrPartition):
+	_, err := k.client.EnsureTopic(ctx, KafkaTopic, kafkaio.RegistrySpec())
+	if errors.Is(err, kerr.TopicAlreadyExists) || errors.Is(err, kerr.UnknownTopicOrPartition) {
 		return fmt.Errorf("%w (%w)", ErrConflict, err) // The topic is just being created.
-	case err == nil && policy != "compact":
-		return retry.Permanentf("topic %s has cleanup.policy=%q, so the registry would expire or grow for ever: "+
-			"set cleanup.policy=compact and segment.ms=%d on it", KafkaTopic, policy, topicSpec.SegmentAge.Milliseconds())
 	}
 	k.writable = err == nil
 	return err

@@ -45,6 +45,8 @@ type Options struct {
 	Advertise func(addr string) string
 	// Listeners are further ones for a single Kafka node, as NAME://HOST:PORT.
 	Listeners []string
+	// Plugins is a folder of classes for the server to load.
+	Plugins string
 	// FullSpeed leaves the JIT compiler and the collector at their ordinary
 	// settings, as benchmarks need.
 	FullSpeed bool
@@ -121,6 +123,21 @@ func (c *Cluster) Kill(i int) {
 	}
 }
 
+// Shutdown ends node i cleanly, and reports whether it did so in time.
+func (c *Cluster) Shutdown(i int) bool { return c.nodes[i].process.Stop(syscall.SIGTERM, startTimeout) }
+
+// Configure changes a setting for each node's next start.
+func (c *Cluster) Configure(name, value string) (err error) {
+	settings := map[string]string{}
+	maps.Copy(settings, c.opts.Settings)
+	settings[name] = value
+	c.opts.Settings = settings
+	for _, n := range c.nodes {
+		err = errors.Join(err, c.writeConfig(n))
+	}
+	return err
+}
+
 // Wipe kills node i and deletes its data.
 func (c *Cluster) Wipe(i int) error {
 	c.Kill(i)
@@ -153,6 +170,9 @@ func (c *Cluster) create(ctx context.Context) (err error) {
 	}
 	if c.classpath, err = Classpath(ctx, c.product.pom); err != nil {
 		return err
+	}
+	if c.opts.Plugins != "" {
+		c.classpath += string(filepath.ListSeparator) + c.opts.Plugins
 	}
 	if c.dir == "" {
 		if c.dir, err = os.MkdirTemp("", "unbottle-"+strings.ToLower(c.product.name)+"-"); err != nil {

@@ -37,6 +37,9 @@ func StartKafka(ctx context.Context, opts Options) (*Cluster, error) {
 	}, opts)
 }
 
+// KafkaClasspath is what a plugin for StartKafka is compiled against.
+func KafkaClasspath(ctx context.Context) (string, error) { return Classpath(ctx, kafkaPOM) }
+
 func kafkaSettings(c *Cluster, n *node) map[string]string {
 	var voters []string
 	for _, voter := range c.nodes {

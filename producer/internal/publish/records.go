@@ -2,6 +2,7 @@ package publish
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -10,7 +11,6 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
-	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 )
 
@@ -21,8 +21,6 @@ const (
 	marksInABurst  = 16
 	// backlogTurns is how many marks a round may wait for in a backlog: 0.2 s.
 	backlogTurns = 50
-	// After this long without acknowledgements a standby may do better.
-	flushTimeout = 2 * time.Minute
 )
 
 // writeRounds hands a draft to appendMarks once all its records are acknowledged.
@@ -109,23 +107,26 @@ func (p *Publisher) write(ctx context.Context, round batch.Round) error {
 			p.client.Produce(context.Background(), &part.Records[i], done) // closing the client abandons them
 		}
 	}
-	if err := p.flush(ctx); err != nil {
+	err := p.client.AwaitAcks(ctx, p.cfg.Log)
+	if errors.Is(err, kafkaio.ErrRequestTooLarge) {
+		return fmt.Errorf("write to topic %s: %w, or leave its table out with --exclude", largestTopic(round), err)
+	}
+	if err != nil {
 		return err
 	}
 	once.Do(func() { p.cfg.OnWritten(round.Records, round.Bytes) })
 	return failure
 }
 
-func (p *Publisher) flush(ctx context.Context) error {
-	for begun := time.Now(); time.Since(begun) < flushTimeout; {
-		bounded, cancel := context.WithTimeout(ctx, kafkaio.Patience/2)
-		err := p.client.Flush(bounded)
-		cancel()
-		if err == nil || ctx.Err() != nil {
-			return err
+// largestTopic returns the topic of a round's largest record.
+func largestTopic(round batch.Round) (topic string) {
+	largest := 0
+	for _, part := range round.Parts {
+		for i := range part.Records {
+			if record := &part.Records[i]; len(record.Value) > largest {
+				largest, topic = len(record.Value), record.Topic
+			}
 		}
-		p.cfg.Log.Warn("Kafka has not acknowledged some records; check its brokers and in-sync replicas",
-			"waited", time.Since(begun).Round(time.Second))
 	}
-	return retry.Againf("Kafka has not acknowledged some records")
+	return topic
 }

@@ -36,7 +36,7 @@ func NewFramer(registryURL string, tlsConfig *tls.Config, singleTopic bool) (*Fr
 			"with special characters percent-encoded")
 	}
 	f.http = &http.Client{
-		Timeout:   kafkaio.Patience,
+		Timeout:   kafkaio.Timeout,
 		Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, TLSClientConfig: tlsConfig},
 	}
 	opts := []sr.ClientOpt{sr.HTTPClient(f.http)}

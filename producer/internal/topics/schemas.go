@@ -50,8 +50,8 @@ func (s *Schemas) Store(ctx context.Context, table *unbottle.Table, live wire.Li
 		return nil, err
 	}
 	to := encode.Destination{
-		Topic: live.Topic, Partitions: min(live.Partitions, topic.partitions),
-		MaxRowBytes: s.topics.cfg.MaxRowBytes, MaxRecordBytes: topic.batchBytes - batchOverhead,
+		Topic: live.Topic, Partitions: min(live.Partitions, topic.Partitions),
+		MaxRowBytes: s.topics.cfg.MaxRowBytes, MaxRecordBytes: topic.BatchBytes() - kafkaio.BatchOverhead,
 	}
 	if to.ValuePrefix, err = s.framer.store(ctx, s.log, live.Topic, "value", codec.ValueSchema()); err != nil {
 		return nil, err

@@ -5,9 +5,8 @@ package topics
 import (
 	"context"
 	"errors"
-	"strconv"
+	"log/slog"
 	"sync"
-	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
 	"golang.org/x/sync/errgroup"
@@ -18,22 +17,13 @@ import (
 	"github.com/unbottle/unbottle/producer/internal/encode"
 )
 
-const (
-	// batchOverhead is room for a batch's and a record's headers.
-	batchOverhead     = 1 << 10
-	kafkaDefaultBatch = 1 << 20
-	largestBatch      = 1000 << 20
-)
-
 // Config says how a namespace's topics are made.
 type Config struct {
 	Namespace string
 	// Single puts every table on one topic.
-	Single      bool
-	Partitions  int32
-	Replicas    int16
-	Retention   time.Duration
-	MaxRowBytes int
+	Single bool
+	kafkaio.TopicOptions
+	Log *slog.Logger
 }
 
 // Topics makes a namespace's topics and knows their limits. It is safe for
@@ -42,37 +32,24 @@ type Topics struct {
 	cfg    Config
 	client *kafkaio.Client
 
-	mu      sync.Mutex
-	checked map[string]topic
-}
+	warned sync.Once
 
-type topic struct {
-	partitions int32
-	batchBytes int // max.message.bytes
+	mu      sync.Mutex
+	checked map[string]kafkaio.Topic
 }
 
 // New has checked no topic yet.
 func New(cfg Config, client *kafkaio.Client) *Topics {
-	return &Topics{cfg: cfg, client: client, checked: map[string]topic{}}
-}
-
-func (t *Topics) rowSpec() kafkaio.TopicSpec {
-	return kafkaio.TopicSpec{
-		Partitions: t.cfg.Partitions, Replicas: t.cfg.Replicas, Retention: t.cfg.Retention,
-		MaxBatchBytes: 2*t.cfg.MaxRowBytes + 2*kafkaDefaultBatch, // an update's two rows, and all else
-	}
+	return &Topics{cfg: cfg, client: client, checked: map[string]kafkaio.Topic{}}
 }
 
 // EnsureControl makes or checks _marks, _schemas and _requests.
 func (t *Topics) EnsureControl(ctx context.Context) error {
-	spec := kafkaio.TopicSpec{Partitions: 1, Replicas: t.cfg.Replicas, MaxBatchBytes: wire.MaxMarkBytes + batchOverhead}
 	var group errgroup.Group
 	for _, name := range []func(string) string{wire.MarksTopic, wire.SchemasTopic, wire.RequestsTopic} {
 		group.Go(func() error {
-			found, err := t.client.EnsureTopic(ctx, name(t.cfg.Namespace), spec)
-			if err == nil {
-				err = found.CheckUnlimited(name(t.cfg.Namespace))
-			}
+			found, err := t.client.EnsureTopic(ctx, name(t.cfg.Namespace), t.cfg.ControlSpec())
+			t.warn(found)
 			return err
 		})
 	}
@@ -80,25 +57,32 @@ func (t *Topics) EnsureControl(ctx context.Context) error {
 }
 
 // ensure makes or checks a topic for rows, once in a session.
-func (t *Topics) ensure(ctx context.Context, name string) (topic, error) {
+func (t *Topics) ensure(ctx context.Context, name string) (kafkaio.Topic, error) {
 	if known, ok := t.lookup(name); ok {
 		return known, nil
 	}
-	found, err := t.client.EnsureTopic(ctx, name, t.rowSpec())
+	found, err := t.client.EnsureTopic(ctx, name, t.cfg.RowSpec())
 	if err != nil {
-		return topic{}, err
+		return kafkaio.Topic{}, err
 	}
-	limit, err := strconv.Atoi(found.Configs["max.message.bytes"])
-	if err != nil {
-		limit = kafkaDefaultBatch
-	}
+	t.warn(found)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.checked[name] = topic{found.Partitions, min(max(limit, 2*batchOverhead), largestBatch)}
-	return t.checked[name], nil
+	t.checked[name] = found
+	return found, nil
 }
 
-func (t *Topics) lookup(name string) (topic, bool) {
+// warn logs only the first topic that the loss of a broker would harm, since the
+// others are mostly alike.
+func (t *Topics) warn(topic kafkaio.Topic) {
+	if warnings := topic.Warnings(); len(warnings) > 0 {
+		t.warned.Do(func() {
+			t.cfg.Log.Warn("a topic's settings are weak; `unbottle doctor` checks them all", "reason", warnings[0])
+		})
+	}
+}
+
+func (t *Topics) lookup(name string) (kafkaio.Topic, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	known, ok := t.checked[name]
@@ -107,10 +91,8 @@ func (t *Topics) lookup(name string) (topic, bool) {
 
 // BatchLimit tells the Kafka client how large a topic's batches may be.
 func (t *Topics) BatchLimit(name string) int32 {
-	if known, ok := t.lookup(name); ok {
-		return int32(known.batchBytes)
-	}
-	return kafkaDefaultBatch
+	known, _ := t.lookup(name)
+	return int32(known.BatchBytes())
 }
 
 // Assign gives each table its topic, making those that are missing. A table that
@@ -146,8 +128,8 @@ func (t *Topics) Assign(ctx context.Context, live []wire.LiveTable, tables ...*w
 				table.Topic = escaped
 				found, err = t.ensure(ctx, table.Topic)
 			}
-			if table.Partitions == 0 || found.partitions < table.Partitions {
-				table.Partitions = found.partitions
+			if table.Partitions == 0 || found.Partitions < table.Partitions {
+				table.Partitions = found.Partitions
 			}
 			return err
 		})
@@ -158,15 +140,17 @@ func (t *Topics) Assign(ctx context.Context, live []wire.LiveTable, tables ...*w
 // RaiseLimit makes room for a record if Kafka lets it. It returns an error either
 // way, since the publisher's client has fixed the limit and must be replaced.
 func (t *Topics) RaiseLimit(ctx context.Context, tooLarge *encode.TopicLimitError) error {
-	limit := strconv.Itoa(min(max(t.rowSpec().MaxBatchBytes, tooLarge.Bytes+kafkaDefaultBatch), largestBatch))
-	err := t.client.SetTopicConfig(ctx, tooLarge.Topic, "max.message.bytes", limit)
-	switch {
-	case tooLarge.Bytes > largestBatch-kafkaDefaultBatch:
+	needed := tooLarge.Bytes + kafkaio.BatchOverhead
+	if needed > kafkaio.LargestBatchBytes {
 		return retry.Permanentf("%w, and over any that Kafka allows: leave the table out with --exclude", tooLarge)
+	}
+	wanted := min(max(t.cfg.RowSpec().MaxBatchBytes, needed+kafkaio.DefaultBatchBytes), kafkaio.LargestBatchBytes)
+	limit, err := t.client.RaiseBatchBytes(ctx, tooLarge.Topic, needed, wanted)
+	switch {
 	case err == nil:
-		return retry.Againf("%w, which is now raised to %s", tooLarge, limit)
+		return retry.Againf("%w, which is now raised to %d", tooLarge, limit)
 	case retry.Transient(err):
 		return err
 	}
-	return retry.Permanentf("%w: set that to %s (%w)", tooLarge, limit, err)
+	return retry.Permanentf("%w: set that to %d, or if the cluster does not allow it, leave the table out with --exclude (%w)", tooLarge, wanted, err)
 }
