@@ -139,7 +139,7 @@ func (m *member) takeOver(term context.Context, start assemble.Point) (unbottle.
 }
 
 func (m *member) load(ctx context.Context) (unbottle.Position, error) {
-	ctx, cancel := context.WithTimeout(ctx, kafkaio.Patience)
+	ctx, cancel := context.WithTimeout(ctx, kafkaio.Timeout)
 	defer cancel()
 	offsets, err := kadm.NewClient(m.client.Client).FetchOffsets(ctx, m.config.Group)
 	saved, ok := offsets.Lookup(m.topic, 0)
@@ -167,7 +167,7 @@ func (m *member) commit(ctx context.Context) (err error) {
 	if at.Position.LSN() == at.Mark.To {
 		next++
 	}
-	ctx, cancel := context.WithTimeout(ctx, kafkaio.Patience)
+	ctx, cancel := context.WithTimeout(ctx, kafkaio.Timeout)
 	defer cancel()
 	ctx = kgo.PreCommitFnContext(ctx, func(request *kmsg.OffsetCommitRequest) error {
 		request.Topics[0].Partitions[0].Metadata = new(at.Position.String())

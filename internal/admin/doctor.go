@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
@@ -21,6 +22,7 @@ type Exam struct {
 	// Policy is the producer's. Its Publication is empty for the producer's own.
 	Policy              pgcatalog.Policy
 	SingleTopic, Evolve bool
+	Topics              kafkaio.TopicOptions
 	// Sink, Replace and AcceptLoss are those of apply.
 	Sink       string
 	Replace    bool

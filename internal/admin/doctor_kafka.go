@@ -1,23 +1,19 @@
 package admin
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
-
-	"github.com/twmb/franz-go/pkg/kadm"
-	"github.com/twmb/franz-go/pkg/kerr"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
-	"github.com/unbottle/unbottle/internal/registry/store"
 )
+
+// producing reports whether the Kafka credentials are taken for a producer's.
+func (e *examination) producing() bool { return e.Source != "" }
 
 func (e *examination) checkKafka(ctx context.Context) (string, error) {
 	n := &Namespace{name: e.Namespace}
@@ -25,52 +21,57 @@ func (e *examination) checkKafka(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer n.Close()
-	admin := kadm.NewClient(n.kafka.Client)
-	cluster, err := admin.BrokerMetadata(ctx)
+	cluster, err := n.kafka.Cluster(ctx)
 	if err != nil {
-		return "", kafkaio.Classify(err)
+		return "", err
 	}
-	if len(cluster.Brokers) < 3 {
+	if len(cluster.Down) > 0 {
+		e.add(Warning, "brokers %v hold replicas and are down: start them", cluster.Down)
+	} else if len(cluster.Up) < 3 {
 		e.add(Warning, "with fewer than three brokers, losing one stops the stream or loses records")
 	}
-	summary := fmt.Sprintf("it answers (brokers: %d)", len(cluster.Brokers))
-	if e.Namespace == "" {
-		return summary, nil
+	if e.producing() {
+		e.checkRequestLimit(ctx, n.kafka, cluster.Up[0])
 	}
-
+	summary := fmt.Sprintf("it answers (brokers: %d)", len(cluster.Up))
+	if e.Namespace == "" {
+		return summary + "; give --namespace to check its topics", nil
+	}
 	return summary, e.checkNamespace(ctx, n)
 }
 
+func (e *examination) checkRequestLimit(ctx context.Context, kafka *kafkaio.Client, broker int32) {
+	needed := e.Topics.RowSpec().MaxBatchBytes
+	if limit, known := kafka.RequestLimit(ctx, broker); known && limit < needed {
+		e.add(Warning, "broker %d has socket.request.max.bytes=%d, so a row near --max-row-bytes would stop the producer: "+
+			"raise that to %d", broker, limit, needed)
+	}
+}
+
 func (e *examination) checkNamespace(ctx context.Context, n *Namespace) error {
-	control := []string{wire.MarksTopic(n.name), wire.SchemasTopic(n.name), wire.RequestsTopic(n.name)}
-	if e.Source == "" {
-		control = control[:2] // consumers make no requests
-	}
 	head, state, headErr := n.head(ctx) // a refusal is explained below
-	var denied []string
-	for _, topic := range slices.Concat(control, e.rowTopics(state)) {
-		detail, lacking, err := e.checkAccess(ctx, n.kafka, topic)
-		switch {
-		case err != nil:
-			return err
-		case lacking != "":
-			denied = append(denied, lacking+" topic "+topic)
-		case len(detail.Partitions) > 0:
-			e.checkSettings(ctx, n.kafka, detail, slices.Contains(control, topic))
-		}
+	control := []string{wire.MarksTopic(n.name), wire.SchemasTopic(n.name)}
+	if e.producing() {
+		control = append(control, wire.RequestsTopic(n.name))
 	}
-	if len(denied) > 0 {
-		e.lacksACLs(denied, "--resource-pattern-type prefixed --topic "+e.Namespace+".")
+	topics := topicCheck{kafka: n.kafka, producing: e.producing()}
+	if err := topics.check(ctx, e.Topics.ControlSpec(), control...); err != nil {
+		return err
+	}
+	if err := topics.check(ctx, e.Topics.RowSpec(), e.rowTopics(state)...); err != nil {
+		return err
+	}
+	e.report(topics, "--resource-pattern-type prefixed --topic "+e.Namespace+".")
+	switch {
+	case len(topics.denied) > 0:
 		return nil
-	}
-	if head == nil || headErr != nil {
+	case headErr != nil:
 		return headErr
-	}
-	if e.Source != "" {
-		e.problems(n.marks.CheckWritable(ctx, head))
-	}
-	if e.listed && state.Slot != "" && !slices.ContainsFunc(e.slots, func(s pgsource.Slot) bool { return s.Name == state.Slot }) {
-		e.add(Problem, "the marks name slot %s, which is gone from the source: run `unbottle produce --reseed`", state.Slot)
+	case head == nil:
+		return e.checkUnused(ctx, n)
+	case e.producing():
+		e.problems(n.marks.CheckWritable(ctx, head), n.checkRequests(ctx, state))
+		e.checkState(state)
 	}
 	expired, err := n.snapshotExpired(ctx, head)
 	if expired {
@@ -79,13 +80,70 @@ func (e *examination) checkNamespace(ctx context.Context, n *Namespace) error {
 	return err
 }
 
+// checkRequests finds an unserved request that only a later release can serve.
+func (n *Namespace) checkRequests(ctx context.Context, state *wire.State) error {
+	topic := wire.RequestsTopic(n.name)
+	if partitions, err := n.kafka.Partitions(ctx, topic); partitions == 0 {
+		return err
+	}
+	start, end, err := n.kafka.Bounds(ctx, kafkaio.Partition{Topic: topic})
+	if err != nil {
+		return err
+	}
+	for record, err := range n.kafka.Scan(ctx, topic, max(start, state.NextRequest), end) {
+		if err == nil {
+			_, err = wire.ParseRequest(record.Value)
+		}
+		if err != nil {
+			return fmt.Errorf("read topic %s: %w", topic, err)
+		}
+	}
+	return nil
+}
+
+// checkUnused tells a first start from marks that were lost.
+func (e *examination) checkUnused(ctx context.Context, n *Namespace) error {
+	used := len(e.slots) > 0
+	schemas := kafkaio.Partition{Topic: wire.SchemasTopic(n.name)}
+	partitions, err := n.kafka.Partitions(ctx, schemas.Topic)
+	if partitions > 0 {
+		var end int64
+		_, end, err = n.kafka.Bounds(ctx, schemas)
+		used = used || end > 0
+	}
+	if used {
+		e.add(Problem, "the namespace has been published, but %s has no marks: check --brokers, "+
+			"or if they were lost, run `unbottle produce --reseed`", wire.MarksTopic(n.name))
+	}
+	return err
+}
+
+// checkState finds what would keep a producer with these flags from going on.
+func (e *examination) checkState(state *wire.State) {
+	if state.SingleTopic != e.SingleTopic {
+		layout := map[bool]string{true: "single", false: "per-table"}[state.SingleTopic]
+		e.add(Problem, "the namespace was made with another layout, which cannot change: give --layout %s", layout)
+	}
+	if state.Slot == "" {
+		return
+	}
+	given := e.Policy.Publication
+	if given != state.Publication && (given != "" || state.Publication != pgsource.PublicationName(e.Namespace)) {
+		e.add(Problem, "the namespace follows publication %q: give --publication as before, or run `unbottle produce --reseed`", state.Publication)
+	}
+	if e.listed && !slices.ContainsFunc(e.slots, func(s pgsource.Slot) bool { return s.Name == state.Slot }) {
+		e.add(Problem, "the marks name slot %s, which is gone from the source: run `unbottle produce --reseed`", state.Slot)
+	}
+}
+
 // rowTopics lists the topics of the tables that are published, or would be.
 func (e *examination) rowTopics(state *wire.State) []string {
-	topics, single := map[unbottle.TableName]string{}, e.SingleTopic || state != nil && state.SingleTopic
+	if e.SingleTopic || state != nil && state.SingleTopic {
+		return []string{wire.SingleTopic(e.Namespace)}
+	}
+	topics := map[unbottle.TableName]string{}
 	for _, table := range e.tables {
-		if topics[table.TableName] = wire.TableTopic(e.Namespace, table.TableName); single {
-			topics[table.TableName] = wire.SingleTopic(e.Namespace)
-		}
+		topics[table.TableName] = wire.TableTopic(e.Namespace, table.TableName)
 	}
 	for _, table := range e.entry.Tables {
 		topics[table.TableName] = table.Topic
@@ -96,79 +154,4 @@ func (e *examination) rowTopics(state *wire.State) []string {
 		}
 	}
 	return slices.Compact(slices.Sorted(maps.Values(topics)))
-}
-
-// checkRegistryTopic is for a registry that lives in Kafka.
-func (e *examination) checkRegistryTopic(ctx context.Context, brokers []string) error {
-	kafka, err := kafkaio.Dial(ctx, brokers, e.Registry.Kafka)
-	if err != nil {
-		return err
-	}
-	defer kafka.Close()
-	_, lacking, err := e.checkAccess(ctx, kafka, store.KafkaTopic)
-	if lacking != "" {
-		e.lacksACLs([]string{lacking + " topic " + store.KafkaTopic}, "--topic "+store.KafkaTopic)
-	}
-	return err
-}
-
-// checkAccess describes a topic, and returns the first operation that this
-// principal needs on it and lacks.
-func (e *examination) checkAccess(ctx context.Context, kafka *kafkaio.Client, name string) (topic kadm.TopicDetail, lacking string, err error) {
-	admin, producing := kadm.NewClient(kafka.Client), e.Source != ""
-	details, err := admin.ListTopics(kadm.WithAuthorizedOps(ctx), name)
-	switch topic, err = details[name], cmp.Or(err, details[name].Err); {
-	case errors.Is(err, kerr.TopicAuthorizationFailed):
-		return topic, "DESCRIBE", nil
-	case errors.Is(err, kerr.UnknownTopicOrPartition) && producing:
-		tried, err := admin.ValidateCreateTopics(ctx, 1, -1, nil, name)
-		switch err = cmp.Or(err, tried[name].Err); {
-		case errors.Is(err, kerr.TopicAuthorizationFailed):
-			return topic, "CREATE", nil
-		case errors.Is(err, kerr.InvalidTopicException): // the name collides, and the producer will escape it
-			return topic, "", nil
-		}
-		return topic, "", kafkaio.Classify(err)
-	case errors.Is(err, kerr.UnknownTopicOrPartition):
-		return topic, "", nil
-	}
-	needed := []kadm.ACLOperation{kadm.OpRead}
-	if producing {
-		needed = append(needed, kadm.OpWrite, kadm.OpDescribeConfigs)
-	}
-	for _, operation := range needed {
-		if granted := topic.AuthorizedOperations; len(granted) > 0 && !slices.Contains(granted, operation) {
-			return topic, operation.String(), nil
-		}
-	}
-	return topic, "", kafkaio.Classify(err)
-}
-
-func (e *examination) checkSettings(ctx context.Context, kafka *kafkaio.Client, topic kadm.TopicDetail, control bool) {
-	found, err := kafka.CheckTopic(ctx, topic.Topic, kafkaio.TopicSpec{})
-	if errors.Is(err, kerr.TopicAuthorizationFailed) && e.Source == "" {
-		return // a consumer need not see them
-	}
-	if e.problems(err); control {
-		e.problems(found.CheckUnlimited(topic.Topic))
-	}
-	if found.Configs["unclean.leader.election.enable"] == "true" {
-		e.add(Warning, "topic %s can lose acknowledged records: set unclean.leader.election.enable=false on it", topic.Topic)
-	}
-	if topic.Partitions.NumReplicas() > 1 && found.Configs["min.insync.replicas"] == "1" {
-		e.add(Warning, "topic %s acknowledges records that only one broker has: set min.insync.replicas=2 on it", topic.Topic)
-	}
-}
-
-func (e *examination) lacksACLs(denied []string, resource string) {
-	const shown = 5
-	if len(denied) > shown+1 {
-		denied = append(denied[:shown], fmt.Sprintf("and %d more", len(denied)-shown))
-	}
-	operations := "--operation Read"
-	if e.Source != "" {
-		operations += " --operation Write --operation Create --operation DescribeConfigs"
-	}
-	e.add(Problem, "this principal may not %s: run\nkafka-acls.sh --bootstrap-server BROKER --add --allow-principal User:NAME %s %s",
-		strings.Join(denied, ", "), resource, operations)
 }

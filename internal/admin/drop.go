@@ -6,12 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kadm"
-
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
@@ -133,12 +129,10 @@ func (n *Namespace) sourceRemovals(ctx context.Context, source *pgsource.Source,
 	return steps, err
 }
 
-// topicRemovals goes by what the namespace has written, not by the topics' prefix,
-// which someone else's topics may share.
 func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace, state *wire.State) (steps []removal, err error) {
-	existing, err := kadm.NewClient(n.kafka.Client).ListTopics(ctx)
+	cluster, err := n.kafka.Cluster(ctx)
 	if err != nil {
-		return nil, kafkaio.Classify(fmt.Errorf("list the topics: %w", err))
+		return nil, err
 	}
 	rows, schemas := []string{wire.RequestsTopic(n.name)}, wire.SchemasTopic(n.name)
 	for _, table := range entry.Tables {
@@ -146,26 +140,16 @@ func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace,
 	}
 	// With neither marks nor registered tables, the layout may have been either.
 	single := slices.Contains(rows, wire.SingleTopic(n.name)) || state != nil && state.SingleTopic
-	if single || state == nil && len(entry.Tables) == 0 && existing.Has(schemas) {
+	if single || state == nil && len(entry.Tables) == 0 && cluster.Topics[schemas] {
 		rows = append(rows, wire.SingleTopic(n.name))
 	}
-	if existing.Has(schemas) && !single {
-		start, end, err := n.kafka.Bounds(ctx, kafkaio.Partition{Topic: schemas})
+	if cluster.Topics[schemas] && !single {
+		tables, err := n.everPublished(ctx)
 		if err != nil {
 			return nil, err
 		}
-		for record, err := range n.kafka.Scan(ctx, schemas, start, end) {
-			if err != nil {
-				return nil, err
-			}
-			decoder, err := rowcodec.NewDecoder(string(record.Value))
-			if errors.Is(err, wire.ErrNewerFormat) {
-				return nil, fmt.Errorf("topic %s: %w", schemas, err)
-			}
-			if err == nil { // key schemas fail
-				table := decoder.Table().TableName
-				rows = append(rows, wire.TableTopic(n.name, table), wire.EscapedTableTopic(n.name, table))
-			}
+		for table := range tables {
+			rows = append(rows, tableTopics(n.name, table)...)
 		}
 	}
 	if state != nil {
@@ -177,7 +161,7 @@ func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace,
 	// Marks go first, so that consumers hear that the namespace is gone and not that
 	// records are. Schemas go last, since they lead to the rest.
 	for _, topics := range [][]string{{wire.MarksTopic(n.name)}, slices.Compact(rows), {schemas}} {
-		topics = slices.DeleteFunc(topics, func(topic string) bool { return !existing.Has(topic) })
+		topics = slices.DeleteFunc(topics, func(topic string) bool { return !cluster.Topics[topic] })
 		step := removal{remove: func(ctx context.Context) error { return n.kafka.DeleteTopics(ctx, topics...) }}
 		for _, topic := range topics {
 			step.items = append(step.items, "topic "+topic)

@@ -20,6 +20,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		acceptLoss      list
 		keyless         producer.Keyless
 		layout          producer.Layout
+		maxRowBytes     byteSize
 		asJSON          bool
 	)
 	command := &cobra.Command{
@@ -27,7 +28,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		Short: "Check the source, Kafka, the registry and a target, changing nothing",
 		Long: `Checks whatever it is given, and prints each problem with its remedy. It exits
 with 1 if there is a problem. With --source, the Kafka credentials are taken for
-a producer's, and otherwise for a consumer's.`,
+a producer's, and otherwise for a consumer's. Give it the flags that you give
+produce: it has Kafka validate the very topics that would be created.`,
 		Example: `  unbottle doctor --source postgres://db1/shop
   unbottle doctor --source postgres://db1/shop --brokers kafka1:9092 --registry zk://zk1:2181 --namespace shop --target postgres://db2/shop`,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
@@ -50,6 +52,10 @@ a producer's, and otherwise for a consumer's.`,
 			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
 				return err
 			}
+			exam.Topics.MaxRowBytes = int(maxRowBytes)
+			if err := exam.Topics.Check(); err != nil {
+				return usageError{err}
+			}
 			findings := admin.Examine(command.Context(), exam)
 			if err := command.Context().Err(); err != nil {
 				return err
@@ -68,6 +74,7 @@ a producer's, and otherwise for a consumer's.`,
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)
+	topicFlags(flags, &exam.Topics, &maxRowBytes)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")
 	flags.StringVar(&exam.Sink, "sink", "", "the `name` that apply will have (default: the namespace)")
 	flags.BoolVar(&exam.Replace, "replace", false, "apply may overwrite rows that the target already has")

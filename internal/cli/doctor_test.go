@@ -4,6 +4,11 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"github.com/unbottle/unbottle/internal/testenv"
 )
 
@@ -35,6 +40,32 @@ func TestDoctorChangesNothingAndItsRemediesWork(t *testing.T) {
 		}
 	}
 	p.run(doctor + " --exclude log").Exits(exitOK)
+}
+
+func TestDoctorPassesOnlyIfProduceWouldStart(t *testing.T) {
+	p := newPipeline(t)
+	p.source.Exec(t, "CREATE PUBLICATION theirs FOR TABLE orders")
+	doctor := "doctor SOURCE --brokers " + p.brokers + " "
+	bothRefuse := func(flags string, code int, text string) {
+		t.Helper()
+		p.run(doctor+flags).Exits(exitFound, text)
+		p.produce(flags).Exits(code, text)
+	}
+	bothRefuse("--replicas 2", exitFailed, "--replicas")
+	p.run(doctor+"--partitions 0").Exits(exitUsage, "number of partitions")
+
+	policy := p.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Topic: "_unbottle_registry", Err: kerr.PolicyViolation, Count: -1})
+	bothRefuse("", exitFailed, "create topic _unbottle_registry")
+	policy.Remove()
+
+	p.stream("").Stop().Exits(exitOK)
+	p.run(doctor).Exits(exitOK)
+	bothRefuse("--layout single", exitFailed, "layout")
+	bothRefuse("--publication theirs", exitBroken, "follows publication")
+	require.NoError(t, p.kafka.DeleteTopic(p.name+"._marks"))
+	bothRefuse("", exitBroken, "has no marks")
+	p.stream("--reseed")
+	p.run(doctor).Exits(exitOK)
 }
 
 func TestTopicsMadeByAnAdministrator(t *testing.T) {

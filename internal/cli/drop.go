@@ -37,15 +37,7 @@ their rows.`,
 			if err != nil {
 				return err
 			}
-			heading, ending := "Would remove:", "Run again with --yes to remove them.\n"
-			if yes {
-				heading, ending = "Removed:", ""
-			}
-			fmt.Fprintln(a.stdout, heading)
-			for _, item := range removed {
-				fmt.Fprintln(a.stdout, " ", printable(item))
-			}
-			fmt.Fprint(a.stdout, ending)
+			a.printRemovals(removed, yes)
 			return nil
 		},
 	}
@@ -57,4 +49,23 @@ their rows.`,
 	flags.Var(&where.brokers, "brokers", overrideBrokers)
 	where.secure(flags)
 	return command
+}
+
+func (a *app) printRemovals(items []string, done bool) {
+	if done {
+		a.printList("Removed:", items)
+		return
+	}
+	a.printList("Would remove:", items)
+	fmt.Fprintln(a.stdout, "Run again with --yes to remove them.")
+}
+
+// printList prints nothing for an empty list.
+func (a *app) printList(heading string, items []string) {
+	if len(items) > 0 {
+		fmt.Fprintln(a.stdout, heading)
+	}
+	for _, item := range items {
+		fmt.Fprintln(a.stdout, " ", printable(item))
+	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/producer"
 )
 
@@ -36,13 +37,23 @@ func layoutFlag(flags *pflag.FlagSet, layout *producer.Layout) {
 	flags.StringVar((*string)(layout), "layout", string(producer.LayoutPerTable), "`layout` of the topics: per-table or single")
 }
 
+// topicFlags adds the flags from which new topics' settings follow.
+func topicFlags(flags *pflag.FlagSet, topics *kafkaio.TopicOptions, maxRowBytes *byteSize) {
+	*maxRowBytes = 16 << 20
+	flags.IntVar(&topics.Partitions, "partitions", 4, "partitions of each new topic")
+	flags.IntVar(&topics.Replicas, "replicas", 0, "replication factor of each new topic (default 3, or as many brokers as there are)")
+	flags.Var((*duration)(&topics.Retention), "retention", "how long Kafka keeps rows and marks, such as 7d (default: for ever)")
+	flags.Var(maxRowBytes, "max-row-bytes", "the largest row that passes")
+}
+
 func (a *app) produceCommand() *cobra.Command {
 	var (
 		cfg         producer.Config
 		where       cluster
 		schemasTLS  tlsFlags
 		listen      string
-		maxRowBytes = byteSize(16 << 20)
+		topics      kafkaio.TopicOptions
+		maxRowBytes byteSize
 	)
 	command := &cobra.Command{
 		Use:   "produce",
@@ -59,6 +70,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 			if err != nil {
 				return err
 			}
+			cfg.Partitions, cfg.Replicas, cfg.Retention = topics.Partitions, topics.Replicas, topics.Retention
 			if cfg.Partitions == 0 || cfg.CopyWorkers == 0 { // which the library takes for the default
 				return usagef("--partitions and --copy-workers must be 1 or more")
 			}
@@ -82,10 +94,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 		"`policy` when a migration changes rows without logging them: copy the table again, or warn")
 	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), copy the database again")
 	layoutFlag(flags, &cfg.Layout)
-	flags.IntVar(&cfg.Partitions, "partitions", 4, "partitions of each new topic")
-	flags.IntVar(&cfg.Replicas, "replicas", 0, "replication factor of each new topic (default 3, or as many brokers as there are)")
-	flags.Var((*duration)(&cfg.Retention), "retention", "how long Kafka keeps rows and marks, such as 7d (default: for ever)")
-	flags.Var(&maxRowBytes, "max-row-bytes", "the largest row that passes")
+	topicFlags(flags, &topics, &maxRowBytes)
 	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that copy a snapshot")
 	flags.StringVar(&cfg.SpillDir, "spill-dir", "", spillHelp)
 	flags.StringVar(&listen, "listen", "", listenHelp)

@@ -69,7 +69,7 @@ func TestANewerMarkStopsEveryCommand(t *testing.T) {
 			before := s.traces()
 			running.Exits(exitFailed, upgrade).Omits("data loss")
 			for _, line := range []string{
-				"tail", "apply TARGET --resnapshot", "produce SOURCE", "produce SOURCE --reseed", "status", "snapshot", "drop SOURCE --yes",
+				"tail", "apply TARGET --resnapshot", "produce SOURCE", "produce SOURCE --reseed", "status", "snapshot", "prune SOURCE --yes", "drop SOURCE --yes",
 			} {
 				s.run(current, line).Exits(exitFailed, upgrade, wire.MarksTopic(s.name)).Omits("data loss")
 			}
@@ -103,4 +103,12 @@ func TestDropLeavesANamespaceWithANewerSchema(t *testing.T) {
 	before := s.traces()
 	s.run(current, "drop SOURCE --yes").Exits(exitFailed, upgrade)
 	require.Equal(t, before, s.traces())
+}
+
+func TestANewerRequestIsNotPassedOver(t *testing.T) {
+	s := stoppedSite(t)
+	_, err := s.kafka.Append(t.Context(), wire.RequestsTopic(s.name), nil, []byte(`{"version":1000}`))
+	require.NoError(t, err)
+	s.run(current, "doctor SOURCE").Exits(exitFound, upgrade, wire.RequestsTopic(s.name))
+	s.run(current, "produce SOURCE --reseed").Exits(exitFailed, upgrade, wire.RequestsTopic(s.name))
 }

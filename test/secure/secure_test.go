@@ -110,6 +110,14 @@ func (s *servers) testCommandLine(t *testing.T) {
 	}
 	produce.Stop().Exits(0).Omits("could not")
 
+	produce = start(t, "produce --exclude items"+p.asProducer()).Await("no longer published")
+	start(t, "snapshot"+p.asOperator()).Exits(0)
+	produce.Stop().Exits(0)
+	prune := "prune --yes --source " + p.sourceURL() + p.asOperator()
+	start(t, prune).Exits(3, "._marks", "grant this principal")
+	p.allow("for prune, as well")
+	start(t, prune).Exits(0, "Removed:", ".public.items")
+
 	start(t, "produce"+p.asProducer()+p.flags("zookeeper", "stranger")+" --zookeeper-password "+password("wrong")).Exits(3, `refuses user "cdc"`)
 	start(t, "drop --yes --source "+p.sourceURL()+p.asOperator()+digest).Exits(0, "slot ", "publication ", "topic ", "registry entry")
 }

@@ -2,6 +2,7 @@ package fetch
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/unbottle/unbottle/consumer/internal/runs"
@@ -49,7 +50,7 @@ func (r *Reader) request(ctx context.Context, unread *runs.Queue, bytes int64) *
 	request := &Request{}
 	request.done = r.client.Go(func() {
 		request.err = r.client.Retry(ctx, "reading records", func() (err error) {
-			request.answers, err = r.conn.kafka.Fetch(ctx, wants, fetchWait)
+			request.answers, err = r.fetch(ctx, wants)
 			if err != nil {
 				return err
 			}
@@ -57,6 +58,23 @@ func (r *Reader) request(ctx context.Context, unread *runs.Queue, bytes int64) *
 		})
 	})
 	return request
+}
+
+// fetch accepts a table's topic that was made anew, as it is when the table returns
+// after a prune. Its records are checked against their marks like any others.
+func (r *Reader) fetch(ctx context.Context, wants []kafkaio.Want) ([]kafkaio.Fetched, error) {
+	for {
+		answers, err := r.conn.kafka.Fetch(ctx, wants, fetchWait)
+		gone, ok := errors.AsType[*kafkaio.TopicGoneError](err)
+		if !ok || !gone.Recreated {
+			return answers, err
+		}
+		// Unless the whole namespace was.
+		if _, _, err := r.conn.kafka.Bounds(ctx, kafkaio.Partition{Topic: r.client.Address.MarksTopic}); err != nil {
+			return nil, err
+		}
+		r.conn.kafka.Forget(gone.Partition.Topic)
+	}
 }
 
 // plan lists the partitions that hold the earliest unread records, up to about

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -32,13 +33,23 @@ func LockKey(name string) int64 {
 // may have been lost. The lock only keeps rivals out of each other's way: it can
 // be lost before its holder knows, so safety must rest on something else.
 func WithLock(ctx context.Context, role, url, name string, standby func(), work func(context.Context) error) error {
+	return withLock(ctx, role, url, func(conn *pgx.Conn) error { return acquire(ctx, conn, LockKey(name), standby) }, work)
+}
+
+// WithLockNext is WithLock for a caller that goes ahead of all standbys. If another
+// has the lock, evict must make it let go within a Lease.
+func WithLockNext(ctx context.Context, role, url, name string, evict, work func(context.Context) error) error {
+	return withLock(ctx, role, url, func(conn *pgx.Conn) error { return acquireNext(ctx, conn, LockKey(name), evict) }, work)
+}
+
+func withLock(ctx context.Context, role, url string, lock func(*pgx.Conn) error, work func(context.Context) error) error {
 	// The server ends the session, and so frees the lock, if we stop talking.
 	conn, err := Connect(ctx, role, url, Reading, Settings{"idle_session_timeout": strconv.FormatInt(Lease.Milliseconds(), 10)})
 	if err != nil {
 		return err
 	}
 	defer Close(conn)
-	if err := acquire(ctx, conn, LockKey(name), standby); err != nil {
+	if err := lock(conn); err != nil {
 		return fmt.Errorf("lock the %s: %w", role, err)
 	}
 	defer release(conn)
@@ -60,11 +71,7 @@ func WithLock(ctx context.Context, role, url, name string, standby func(), work 
 
 func acquire(ctx context.Context, conn *pgx.Conn, key int64, standby func()) error {
 	for first := true; ; first = false {
-		var locked bool
-		bounded, cancel := context.WithTimeout(ctx, Lease)
-		err := conn.QueryRow(bounded, "SELECT pg_try_advisory_lock($1)", key).Scan(&locked)
-		cancel()
-		if err != nil || locked {
+		if locked, err := tryLock(ctx, conn, key); err != nil || locked {
 			return err
 		}
 		if first {
@@ -74,6 +81,34 @@ func acquire(ctx context.Context, conn *pgx.Conn, key int64, standby func()) err
 			return err
 		}
 	}
+}
+
+func tryLock(ctx context.Context, conn *pgx.Conn, key int64) (locked bool, err error) {
+	ctx, cancel := context.WithTimeout(ctx, Lease)
+	defer cancel()
+	err = conn.QueryRow(ctx, "SELECT pg_try_advisory_lock($1)", key).Scan(&locked)
+	return locked, err
+}
+
+// acquireNext waits in the server's queue, which standbys never join. It tries a few
+// times, since the holder may let go and return before this is queued.
+func acquireNext(ctx context.Context, conn *pgx.Conn, key int64, evict func(context.Context) error) error {
+	const attempts, lockNotAvailable = 3, "55P03"
+	if locked, err := tryLock(ctx, conn, key); err != nil || locked {
+		return err
+	}
+	for range attempts {
+		if err := evict(ctx); err != nil {
+			return err
+		}
+		bounded, cancel := context.WithTimeout(ctx, 2*Lease)
+		_, err := conn.Exec(bounded, fmt.Sprintf("SET LOCAL lock_timeout = %d; SELECT pg_advisory_lock(%d)", Lease.Milliseconds(), key))
+		cancel()
+		if Code(err) != lockNotAvailable {
+			return err
+		}
+	}
+	return errors.New("its holder does not let go: stop that process, and try again")
 }
 
 // release frees the lock before the caller goes on. Hanging up would free it only
