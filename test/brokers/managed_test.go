@@ -85,14 +85,14 @@ func TestQuotas(t *testing.T) {
 
 	// One reader uses the quota up, which all of a client id share.
 	tail := s.run("tail")
-	for range 12 {
+	for range 8 {
 		s.order(100_000)
 	}
-	for !strings.Contains(tail.Stdout(), "id=13 ") {
+	for !strings.Contains(tail.Stdout(), "id=9 ") {
 		s.run("status").Exits(exitOK)
 	}
 	s.mirror()
-	tail.Omits("level=WARN")
+	require.Empty(t, strings.TrimPrefix(tail.Output(), tail.Stdout()), "its log")
 	producer.Omits("trying again").Stop().Exits(exitOK)
 	s.run("drop SOURCE --yes").Exits(exitOK)
 }

@@ -19,8 +19,10 @@ const (
 	FetchBytes = 4 << 20
 	// longestFetchWait is the most time that a broker gets to read from tiered storage.
 	longestFetchWait = Timeout / 2
-	// maxThrottles is how many answers in a row a quota may empty before that is an error.
-	maxThrottles = 12
+	// throttleTimeout is how long a quota may hold one fetch back before that is reported.
+	throttleTimeout = time.Minute
+	// throttledFetchBytes is the least that a fetch shrinks to under a quota.
+	throttledFetchBytes = 16 << 10
 	// lastFetchByName is the last version of Fetch that needs no topic ids.
 	lastFetchByName = 12
 )
@@ -112,7 +114,7 @@ func (f *brokerFetch) add(answer *Fetched, l leader) {
 
 // fetchFrom asks again while the broker has records and holds them back.
 func (c *Client) fetchFrom(ctx context.Context, broker int32, f *brokerFetch) error {
-	for throttles := 0; ; {
+	for throttled := time.Duration(0); ; {
 		resp, err := c.send(ctx, broker, f)
 		if err != nil {
 			return err
@@ -124,12 +126,12 @@ func (c *Client) fetchFrom(ctx context.Context, broker int32, f *brokerFetch) er
 		switch {
 		case resp.ThrottleMillis > 0 && len(resp.Topics) == 0:
 			// franz-go waits as long as it was told. A smaller answer fits the quota sooner.
-			throttles++
-			if throttles == maxThrottles {
+			throttled += time.Duration(resp.ThrottleMillis) * time.Millisecond
+			if throttled > throttleTimeout {
 				return retry.Againf("a quota on broker %d of %s lets nothing of topic %s through: raise this client's consumer_byte_rate",
 					broker, c.seeds, f.first.Partition.Topic)
 			}
-			f.request.MaxBytes = max(f.request.MaxBytes/4, 1)
+			f.request.MaxBytes = max(f.request.MaxBytes/4, throttledFetchBytes)
 		case len(f.first.batches) == 0 && f.first.Offset < f.first.End && wait < longestFetchWait:
 			// Before 3.8, a read from tiered storage is abandoned when the wait ends.
 			f.request.MaxWaitMillis = int32(min(max(4*wait, time.Second), longestFetchWait).Milliseconds())

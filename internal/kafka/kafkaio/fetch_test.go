@@ -97,17 +97,19 @@ func TestFetchRefusesATopicMadeAnewUntilItIsForgotten(t *testing.T) {
 func TestFetchWaitsOutAQuota(t *testing.T) {
 	c, cluster := dialFake(t, kfake.SeedTopics(1, rows.Topic))
 	fill(t, c, rows, 2)
-	var throttles atomic.Int32
+	var throttles, millis atomic.Int32
 	intercept(cluster, kmsg.Fetch, func(request *kmsg.FetchRequest) kmsg.Response {
 		if throttles.Add(-1) < 0 {
 			return nil
 		}
-		return &kmsg.FetchResponse{Version: request.Version, ThrottleMillis: 1}
+		return &kmsg.FetchResponse{Version: request.Version, ThrottleMillis: millis.Load()}
 	})
-	throttles.Store(3)
+	throttles.Store(20)
+	millis.Store(1)
 	requireFetched(t, c, Want{rows, 0, FetchBytes}, "0 1")
 
-	throttles.Store(1000)
+	throttles.Store(1)
+	millis.Store(100_000)
 	_, err := fetch(t, c, Want{rows, 0, FetchBytes})
 	require.ErrorContains(t, err, "consumer_byte_rate")
 	require.True(t, retry.Outage(err))
