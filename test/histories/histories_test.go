@@ -20,7 +20,7 @@ import (
 // the producer. A change to the generator changes what each seed means.
 const (
 	shortRunSeed      = 48
-	shortRunHistories = 0
+	shortRunHistories = 21
 )
 
 var (
@@ -35,9 +35,6 @@ var (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestHistories(t *testing.T) {
-	if *count == 0 {
-		t.Skip("-histories is 0")
-	}
 	seed := *firstSeed
 	if seed == 0 {
 		seed = 1 + rand.Uint64N(1e9)
