@@ -37,8 +37,13 @@ type Transaction struct {
 	// until a transaction comes with no stale tables.
 	Stale []TableName
 
-	// Idle marks a report of progress that has no changes, and only a Position
-	// and Stale. The consumer's Follow yields these, and its Transactions does not.
+	// Altered lists tables that have gained or lost columns while no row changed, so
+	// a new column is NULL in each. It is for readers that cannot wait for the table's
+	// next change, and may come before changes that still have the old columns.
+	Altered []*Table
+
+	// Idle marks a report of progress that has no changes, and only a Position,
+	// Stale and Altered. The consumer's Follow yields these, and its Transactions does not.
 	Idle bool
 }
 

@@ -77,6 +77,11 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	if err := s.prevalidate(d); err != nil {
 		return err
 	}
+	altered, err := s.alteredTables(ctx, after)
+	if err != nil {
+		return err
+	}
+	d.txn.Altered = altered
 	d.txn.Position = after.Position
 	d.txn.Stale = after.Stale
 	d.txn.Changes = d.iterator
@@ -93,6 +98,21 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	}
 	s.progress.moveTo(after)
 	return nil
+}
+
+// alteredTables returns those that a mark names, with its last delivery.
+func (s *stream) alteredTables(ctx context.Context, after assemble.Point) (tables []*unbottle.Table, err error) {
+	for _, altered := range after.Mark.Altered {
+		if !s.subscription.Has(altered.Table) || after.Position.LSN() != after.Mark.To {
+			continue
+		}
+		schema, err := s.reader.FetchSchema(ctx, s.client.MarksPartition(), after.Mark.At, altered.Prefix)
+		if err != nil {
+			return nil, err
+		}
+		tables = append(tables, schema.Decoder.Table())
+	}
+	return tables, nil
 }
 
 // prevalidate reads changes ahead of the caller while there is a later snapshot to

@@ -31,13 +31,11 @@ func (s *session) copyTables(ctx context.Context, snapshot *pgsource.Snapshot, p
 	}
 	encoders := make([]*encode.Table, len(sources))
 	for i, source := range sources {
-		table, err := s.catalog.Describe(ctx, source.Name, source.Columns, source.Key, source.FullIdentity())
+		encoder, err := s.storeSchemas(ctx, source, *copies[i])
 		if err != nil {
 			return nil, err
 		}
-		if encoders[i], err = s.schemas.Store(ctx, table, *copies[i]); err != nil {
-			return nil, err
-		}
+		encoders[i] = encoder
 	}
 	if err := snapshot.Lock(ctx, s.policy, sources); err != nil {
 		return nil, err

@@ -7,8 +7,10 @@ import (
 	"context"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/encode"
 	"github.com/unbottle/unbottle/producer/internal/tables"
 )
@@ -73,4 +75,26 @@ func (s *session) addTable(ctx context.Context, table *wire.LiveTable) error {
 	}
 	s.tables.Add(*table)
 	return s.announcer.Tables(ctx, s.tables.Live())
+}
+
+// storeSchemas stores those of a table as the catalog has it.
+func (s *session) storeSchemas(ctx context.Context, source *pgcatalog.Table, live wire.LiveTable) (*encode.Table, error) {
+	table, err := s.catalog.Describe(ctx, source.Name, source.Columns, source.Key, source.FullIdentity())
+	if err != nil {
+		return nil, err
+	}
+	return s.schemas.Store(ctx, table, live)
+}
+
+// sendEnd queues a part that may end a mark. Its mark names the schemas of the
+// tables whose columns have changed, since a quiet table has no record to do that.
+func (s *session) sendEnd(ctx context.Context, part *batch.Part) error {
+	for _, altered := range s.tables.TakeAltered() {
+		encoder, err := s.storeSchemas(ctx, altered.Source, altered.Table)
+		if err != nil {
+			return err
+		}
+		part.End.Altered = append(part.End.Altered, wire.AlteredTable{Table: altered.Table.Table, Prefix: encoder.ValuePrefix})
+	}
+	return s.publisher.Send(ctx, part)
 }

@@ -89,7 +89,7 @@ func (st *streamer) copyIfReached(ctx context.Context, reached unbottle.LSN) err
 	}
 	st.snapshots.timeout = 0
 	st.to = snapshot.LSN
-	return s.publisher.Send(ctx, end)
+	return s.sendEnd(ctx, end)
 }
 
 func (st *streamer) releaseSnapshot() {

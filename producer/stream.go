@@ -245,5 +245,5 @@ func (st *streamer) send(ctx context.Context, part *batch.Part, to unbottle.LSN)
 	st.to = to
 	st.sentAt = time.Now()
 	st.session.tables.End(part, to, st.last)
-	return st.session.publisher.Send(ctx, part)
+	return st.session.sendEnd(ctx, part)
 }

@@ -155,8 +155,8 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
 	}
 	p.latest = txn
 	p.pending.begin(txn)
-	if txn.Idle {
-		return nil
+	if stopped := p.addColumns(ctx, txn.Altered); stopped != nil || txn.Idle {
+		return stopped
 	}
 	p.oneByOne = sameNamespace(txn.Position, p.suspect) && txn.Position.Compare(p.suspect) <= 0
 	if stopped := p.retire(ctx, txn.Removes); stopped != nil {
@@ -195,6 +195,18 @@ func (p *pipeline) bind(ctx context.Context, tables []*unbottle.Table, replacing
 		return stopped
 	}
 	outcome, err := p.target.Bind(ctx, p.latest, tables, replacing)
+	return stopAt(p.latest, outcome, err)
+}
+
+func (p *pipeline) addColumns(ctx context.Context, tables []*unbottle.Table) *stop {
+	if len(tables) == 0 {
+		return nil
+	}
+	if stopped := p.settle(ctx); stopped != nil {
+		return stopped
+	}
+	p.pending.midway = true // so that even idle progress is committed
+	outcome, err := p.target.AddColumns(ctx, tables)
 	return stopAt(p.latest, outcome, err)
 }
 

@@ -104,6 +104,7 @@ func without(txn *unbottle.Transaction, stale []unbottle.TableName) *unbottle.Tr
 	rest := *txn
 	rest.Stale = stale
 	rest.Replaces = slices.DeleteFunc(slices.Clone(txn.Replaces), isStale)
+	rest.Altered = slices.DeleteFunc(slices.Clone(txn.Altered), isStale)
 	rest.Changes = func() iter.Seq2[unbottle.Change, error] {
 		return func(yield func(unbottle.Change, error) bool) {
 			for change, err := range txn.Changes() {

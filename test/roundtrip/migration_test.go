@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
@@ -319,4 +321,29 @@ func TestSnapshotRequests(t *testing.T) {
 	tr.source.Exec(t, "INSERT INTO b VALUES (2)")
 	tr.expect(at, "insert b 2")
 	tr.expect(unbottle.Position{}, "snapshot; truncate a; truncate b; insert a 1", "insert b 2")
+}
+
+func TestAQuietTablesNewColumnReachesTheMirror(t *testing.T) {
+	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY, personal text)")
+	tr.source.Exec(t, "INSERT INTO a VALUES (1, 'x')")
+	tr.produce()
+	tr.catchUp(pgsink.MirrorOptions{})
+	tr.source.Exec(t, "ALTER TABLE a ADD v varchar(5)")
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	tr.assertEqual()
+
+	tr.source.Exec(t, "ALTER TABLE a ADD w int, DROP personal")
+	tr.catchUp(pgsink.MirrorOptions{})
+	require.Contains(t, tr.log.String(), `ADD COLUMN \"w\" integer`)
+	require.Contains(t, tr.log.String(), `DROP COLUMN \"personal\"`)
+}
+
+func TestATablesRowTypeIsNotTakenForItsMirrors(t *testing.T) {
+	tr := newTrip(t, "")
+	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY, gone int)")
+	tr.produce()
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	tr.source.Exec(t, "ALTER TABLE a DROP gone; CREATE TABLE b (id int PRIMARY KEY, one a, many a[]); INSERT INTO b VALUES (1, '(1)', '{(2)}')")
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	tr.assertEqual()
 }

@@ -55,8 +55,10 @@ type Mark struct {
 	// Incomplete lists tables that may lack rows until Stale is empty again, and
 	// that need no copy: one of the stale ones may have been their partition.
 	Incomplete []unbottle.TableName `json:"incomplete,omitempty"`
-	State      *State               `json:"state,omitempty"`
-	Snapshot   *Snapshot            `json:"snapshot,omitempty"`
+	// Altered lists tables whose columns have changed with no copy.
+	Altered  []AlteredTable `json:"altered,omitempty"`
+	State    *State         `json:"state,omitempty"`
+	Snapshot *Snapshot      `json:"snapshot,omitempty"`
 
 	// Digest is the checksum of the stored bytes, set by ParseMark.
 	Digest uint32 `json:"-"`
@@ -83,6 +85,12 @@ type Run struct {
 	Bytes     int64  `json:"bytes"`   // of keys and values, uncompressed
 	// Truncates is set if the run holds a truncation, which every shard needs.
 	Truncates bool `json:"truncates,omitempty"`
+}
+
+// AlteredTable names a table's new schema by its key in _schemas.
+type AlteredTable struct {
+	Table  unbottle.TableName `json:"table"`
+	Prefix []byte             `json:"prefix"`
 }
 
 // Snapshot says what a snapshot mark's runs hold.

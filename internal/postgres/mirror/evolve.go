@@ -30,25 +30,32 @@ func (t *Target) evolve(ctx context.Context, sources []*unbottle.Table, targets 
 		if len(alterations) == 0 {
 			continue
 		}
-		if err := t.writer.begin(ctx); err != nil {
+		if err := t.alter(m, alterations); err != nil {
 			return nil, err
 		}
 		altered = true
-		t.writer.altered = true
-		clear(t.bindings)
-		for _, a := range alterations {
-			if err := m.run(a); err != nil {
-				return nil, err
-			}
-			if a.restore != nil {
-				t.lifted = append(t.lifted, *a.restore)
-			}
-		}
 	}
 	if !altered {
 		return targets, nil
 	}
 	return t.describeAll(ctx, sources)
+}
+
+func (t *Target) alter(m migration, alterations []alteration) error {
+	if err := t.writer.begin(m.ctx); err != nil {
+		return err
+	}
+	t.writer.altered = true
+	clear(t.bindings)
+	for _, a := range alterations {
+		if err := m.run(a); err != nil {
+			return err
+		}
+		if a.restore != nil {
+			t.lifted = append(t.lifted, *a.restore)
+		}
+	}
+	return nil
 }
 
 // alteration is a statement, and another to try if the target refuses it.

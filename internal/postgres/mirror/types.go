@@ -98,13 +98,15 @@ func (m migration) chooseType(c unbottle.Column) (chosen targetType, err error) 
 var typeSchema = regexp.MustCompile(`^(?:"(?:[^"]|"")+"|[^".( ]+)\.`)
 
 // findTypeSQL looks for the name $1, and then for $2 in other schemas: as the type $3
-// that the column has, or as an extension's.
+// that the column has, or as an extension's. It passes over a table's row type, since
+// a mirrored table need not have the source's columns.
 const findTypeSQL = `SELECT COALESCE((
   SELECT json_build_object('OID', t.oid::int8, 'Name', name) FROM (
     SELECT $1::text, true UNION ALL
     SELECT format('%I.', nspname) || $2::text, false FROM pg_namespace WHERE $2 <> $1 AND has_schema_privilege(oid, 'USAGE') OFFSET 0
   ) candidate (name, exact) JOIN pg_type t ON t.oid = to_regtype(name)
-  WHERE exact OR t.oid = $3 OR EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid IN (t.oid, typelem) AND deptype = 'e')
+  WHERE t.oid = $3 OR EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_type'::regclass AND objid IN (t.oid, typelem) AND deptype = 'e')
+    OR exact AND NOT EXISTS (SELECT FROM pg_type r JOIN pg_class c ON c.oid = r.typrelid WHERE r.oid IN (t.oid, t.typelem) AND relkind IN ('r', 'p'))
   ORDER BY t.oid = $3 DESC, exact DESC, t.oid LIMIT 1), '{}')`
 
 // findType returns errRefused if the target lacks the type, or has a narrower domain

@@ -31,8 +31,10 @@ func (d *Draft) Add(p *Part) {
 		d.addRecord(&p.Records[i], truncates)
 	}
 	state := cmp.Or(p.End.State, d.end.State)
+	altered := append(d.end.Altered, p.End.Altered...)
 	d.end = p.End
 	d.end.State = state
+	d.end.Altered = altered
 	if p.End.Kind == wire.KindStream && len(p.Records) > 0 {
 		d.Transactions++
 	}
@@ -65,6 +67,6 @@ func (d *Draft) Mark() *wire.Mark {
 	}
 	return &wire.Mark{
 		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs,
-		Stale: d.end.Stale, Incomplete: d.end.Incomplete, State: d.end.State, Snapshot: d.end.Snapshot,
+		Stale: d.end.Stale, Incomplete: d.end.Incomplete, Altered: d.end.Altered, State: d.end.State, Snapshot: d.end.Snapshot,
 	}
 }

@@ -42,6 +42,7 @@ type Boundary struct {
 	To                unbottle.LSN
 	Last              wire.Commit
 	Stale, Incomplete []unbottle.TableName
+	Altered           []wire.AlteredTable
 	// State is nil unless it has changed.
 	State    *wire.State
 	Snapshot *wire.Snapshot

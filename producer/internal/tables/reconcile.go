@@ -3,6 +3,7 @@ package tables
 import (
 	"cmp"
 	"reflect"
+	"slices"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
@@ -115,6 +116,10 @@ func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
 	now := live
 	now.Storage = t.describe(table, live.Storage, t.seen.Catalog.WAL)
 	now.FullIdentity = table.FullIdentity()
+	dropped := now.Storage.DropsSettledAt != live.Storage.DropsSettledAt
+	if (dropped || len(now.Storage.Columns) > len(live.Storage.Columns)) && !slices.Contains(t.altered, table.Name) {
+		t.altered = append(t.altered, table.Name)
+	}
 	if !reflect.DeepEqual(now, live) {
 		t.put(now)
 	}

@@ -43,6 +43,7 @@ type Tables struct {
 
 	stateChanged, staleChanged bool
 	events                     []Event
+	altered                    []unbottle.TableName
 }
 
 // Event is a decision that the operator should hear of.
@@ -146,6 +147,24 @@ func (t *Tables) SetTimeline(timeline uint32) {
 		t.state.Timeline = timeline
 		t.stateChanged = true
 	}
+}
+
+// TakeAltered returns the live tables that have gained or lost columns since the
+// last call, and that need no copy.
+func (t *Tables) TakeAltered() (altered []Altered) {
+	for _, name := range t.altered {
+		if table := t.seen.byOID[t.live[name].Storage.OID]; table != nil && !t.isStale(name) {
+			altered = append(altered, Altered{table, t.live[name]})
+		}
+	}
+	t.altered = nil
+	return altered
+}
+
+// Altered is a live table as the newest look has it.
+type Altered struct {
+	Source *pgcatalog.Table
+	Table  wire.LiveTable
 }
 
 // TakeEvents returns the events since the last call.
