@@ -59,13 +59,7 @@ func leftOverTables(ctx context.Context, targets []string, id wire.NamespaceID, 
 		if err != nil {
 			return nil, err
 		}
-		follows := func(sink sinkstate.Sink) bool {
-			return position.Reveal(position.Opaque(sink.Position)).Namespace == uint64(id)
-		}
-		if !slices.ContainsFunc(sinks, follows) {
-			continue // its tables only share the names
-		}
-		found, err := existingTables(ctx, target, gone)
+		found, err := existingTables(ctx, target, mirroredAmong(gone, sinks, id))
 		if err != nil {
 			return nil, err
 		}
@@ -73,6 +67,23 @@ func leftOverTables(ctx context.Context, targets []string, id wire.NamespaceID, 
 		all = append(all, found...)
 	}
 	return all, nil
+}
+
+// mirroredAmong returns those of the tables that a target may have from the namespace.
+// It has none unless a sink follows it, and none that another namespace's sink owns.
+func mirroredAmong(tables []unbottle.TableName, sinks []sinkstate.Sink, id wire.NamespaceID) []unbottle.TableName {
+	tables, followed := slices.Clone(tables), false
+	for _, sink := range sinks {
+		if position.Reveal(position.Opaque(sink.Position)).Namespace == uint64(id) {
+			followed = true
+		} else {
+			tables = slices.DeleteFunc(tables, func(table unbottle.TableName) bool { return slices.Contains(sink.Tables, table) })
+		}
+	}
+	if !followed {
+		return nil
+	}
+	return tables
 }
 
 func existingTables(ctx context.Context, target string, tables []unbottle.TableName) ([]LeftOverTable, error) {

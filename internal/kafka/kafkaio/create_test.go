@@ -67,6 +67,24 @@ func TestATopicKeepsEverySettingThatThePolicyAllows(t *testing.T) {
 	}
 }
 
+func TestALimitThatTheClusterWouldSetIsRefused(t *testing.T) {
+	c, cluster := dialFake(t)
+	intercept(cluster, kmsg.CreateTopics, func(request *kmsg.CreateTopicsRequest) kmsg.Response {
+		answer := kmsg.CreateTopicsResponseTopic{Configs: []kmsg.CreateTopicsResponseTopicConfig{{Name: retentionBytes, Value: new("1000")}}}
+		if slices.ContainsFunc(request.Topics[0].Configs, func(c kmsg.CreateTopicsRequestTopicConfig) bool { return c.Name == retentionBytes }) {
+			answer = kmsg.CreateTopicsResponseTopic{ErrorCode: kerr.PolicyViolation.Code}
+		}
+		return &kmsg.CreateTopicsResponse{Version: request.Version, Topics: []kmsg.CreateTopicsResponseTopic{answer}}
+	})
+	_, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
+	require.ErrorContains(t, err, "beforehand with retention.bytes=-1")
+	require.False(t, retry.Transient(err))
+
+	require.NoError(t, cluster.CreateTopic(rows.Topic, 1, map[string]string{retentionBytes: unlimited}))
+	_, err = c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
+	require.NoError(t, err)
+}
+
 func TestRetentionIsNeverLeftToThePolicy(t *testing.T) {
 	c, cluster := dialFake(t)
 	enforce(cluster, func(configs map[string]string) bool { return configs[retentionMillis] != unlimited })
@@ -81,22 +99,41 @@ func TestRetentionIsNeverLeftToThePolicy(t *testing.T) {
 	require.NoError(t, err)
 }
 
-func TestReplicasCountBrokersThatAreDown(t *testing.T) {
-	c, cluster := dialFake(t, kfake.NumBrokers(2), kfake.SeedTopics(1, "other"))
+// withBrokersDown has three brokers in all, as a cluster in ZooKeeper mode shows them.
+func withBrokersDown(t *testing.T, down int) *Client {
+	c, cluster := dialFake(t, kfake.NumBrokers(3-down), kfake.SeedTopics(1, "other"))
 	described, err := c.metadata(t.Context())
 	require.NoError(t, err)
-	described.Topics[0].Partitions[0].Replicas = []int32{0, 1, 7}
+	described.Topics[0].Partitions[0].Replicas = []int32{0, 1, 2}
 	intercept(cluster, kmsg.Metadata, func(request *kmsg.MetadataRequest) kmsg.Response {
 		if request.Topics != nil {
 			return nil
 		}
 		return described
 	})
+	return c
+}
+
+func TestNoTopicIsMadeThatCouldNotBeWritten(t *testing.T) {
+	c := withBrokersDown(t, 2)
+	_, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
+	require.ErrorContains(t, err, "brokers [1 2] are down")
+	require.ErrorContains(t, err, "--replicas 1")
+	require.True(t, retry.Outage(err))
+
+	one := rowSpec
+	one.Replicas = 1
+	_, err = c.EnsureTopic(t.Context(), rows.Topic, one)
+	require.NoError(t, err)
+}
+
+func TestReplicasCountBrokersThatAreDown(t *testing.T) {
+	c := withBrokersDown(t, 1)
 	p, err := c.negotiate(t.Context(), rows.Topic, rowSpec)
 	require.NoError(t, err)
 	leaders := map[int32]bool{}
 	for _, partition := range p.request(Topic{}).ReplicaAssignment {
-		require.ElementsMatch(t, []int32{0, 1, 7}, partition.Replicas)
+		require.ElementsMatch(t, []int32{0, 1, 2}, partition.Replicas)
 		leaders[partition.Replicas[0]] = true
 	}
 	require.Len(t, leaders, 3)

@@ -11,7 +11,7 @@ import (
 
 // ErrFenced means that a mark did not count, because something else was
 // appended first. Its writer must start over from a new scan.
-var ErrFenced = retry.Againf("another producer has written to the log")
+var ErrFenced = retry.Againf("another producer has written to the log, or `unbottle prune` has")
 
 // Fence appends a record that does not count. No later mark of a Writer that is open
 // now can land where it is meant to, so its producer must start over.
