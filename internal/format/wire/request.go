@@ -27,11 +27,11 @@ func (r *Request) Encode() ([]byte, error) {
 func ParseRequest(value []byte) (*Request, error) {
 	var request Request
 	// A field of the wrong type is an error, but the version is still read.
-	err := json.Unmarshal(value, &request)
+	wellFormed := json.Unmarshal(value, &request) == nil
 	switch {
 	case request.Version > Version:
 		return nil, fmt.Errorf("a request of version %d is %w", request.Version, ErrNewerFormat)
-	case err != nil, request.Version < 1:
+	case !wellFormed, request.Version < 1:
 		return nil, nil
 	}
 	return &request, nil
