@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"sync/atomic"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/assemble"
@@ -25,6 +26,7 @@ type Consumer struct {
 	client       *fetch.Client
 	opened       *wire.Mark // the head when Open returned, which is "now"
 	progress     progress
+	origin       atomic.Pointer[origin]
 }
 
 // Open finds the namespace and connects to its brokers. If the namespace or its

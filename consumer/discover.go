@@ -113,6 +113,7 @@ func (c *Consumer) checkSubscription(ctx context.Context) error {
 		return err
 	}
 	c.progress.shown.state = state
+	c.noteOrigin(c.opened, state)
 	published := append(c.subscription.Learn(state), c.opened.Stale...)
 	if c.subscription.CheckNames(c.config.Namespace, published) != nil {
 		// A table that has been dropped since the start still has changes to deliver.

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"fmt"
+	"maps"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -19,6 +20,11 @@ const headTimeout = 2 * time.Second
 // write-ahead log, behind Head.
 type Status struct {
 	Namespace string `json:"namespace"`
+	// Slot is the source's replication slot. If the source is itself a mirror, Upstream
+	// lists for each earlier slot the subscribed tables whose rows came through it.
+	Slot     string                          `json:"slot"`
+	Upstream map[string][]unbottle.TableName `json:"upstream,omitempty"`
+
 	// Head is how far the producer has published, and HeadTime when it said so.
 	// A live producer says so at least every ten seconds.
 	Head     unbottle.LSN `json:"head"`
@@ -91,15 +97,46 @@ func (c *Consumer) Status(ctx context.Context) (Status, error) {
 		return c.status(), fmt.Errorf("find the head of %s: %w", c.config.Namespace, c.client.ExplainMissingTopic(ctx, err))
 	}
 	c.client.NoteHead(head)
+	if known := c.origin.Load(); known.stateAt != head.StateAt {
+		state, err := c.client.Conn().Marks.State(ctx, head)
+		if err != nil {
+			return c.status(), fmt.Errorf("read the state of %s: %w", c.config.Namespace, err)
+		}
+		c.noteOrigin(head, state)
+	}
 	return c.status(), nil
+}
+
+// origin is where the rows come from, as of the newest state.
+type origin struct {
+	stateAt  int64
+	slot     string
+	upstream map[string][]unbottle.TableName
+}
+
+func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
+	delivered := map[unbottle.TableName]bool{}
+	for _, live := range state.Tables {
+		delivered[live.Table] = c.subscription.Has(live.Table)
+	}
+	upstream := map[string][]unbottle.TableName{}
+	for slot, tables := range state.Upstream {
+		for _, table := range tables {
+			if delivered[table] {
+				upstream[slot] = append(upstream[slot], table)
+			}
+		}
+	}
+	c.origin.Store(&origin{head.StateAt, state.Slot, upstream})
 }
 
 func (c *Consumer) status() Status {
 	shown, head := c.progress.view(), c.client.LastHead()
 	at, report := shown.handled, shown.report
+	origin := c.origin.Load()
 	s := Status{
-		Namespace: c.config.Namespace,
-		Head:      head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
+		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream),
+		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
 		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),

@@ -22,6 +22,9 @@ type pipeline struct {
 	log      *slog.Logger
 	progress *reporter
 
+	stream      mirror.Stream
+	describedAt time.Time
+
 	pending      pending
 	latest       *unbottle.Transaction // the last that has begun
 	oneByOne     bool
@@ -114,6 +117,11 @@ func (p *pipeline) awaitBatch(ctx context.Context, f *feed) *stop {
 }
 
 func (p *pipeline) applyBatch(ctx context.Context, b batch) *stop {
+	if p.latest != nil && time.Since(p.describedAt) > describeEvery {
+		if stopped := p.retrace(ctx); stopped != nil {
+			return stopped
+		}
+	}
 	for _, part := range b.parts {
 		if stopped := p.addPart(ctx, part); stopped != nil {
 			return stopped
@@ -149,8 +157,8 @@ func (p *pipeline) addPart(ctx context.Context, part part) *stop {
 
 func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
 	if p.latest == nil { // the source has accepted the position
-		if err := p.target.Enrol(ctx, describeStream(ctx, p.origin)); err != nil {
-			return &stop{err: err}
+		if stopped := p.enrol(ctx); stopped != nil {
+			return stopped
 		}
 	}
 	p.latest = txn
@@ -190,37 +198,6 @@ func (p *pipeline) addChange(ctx context.Context, txn *unbottle.Transaction, cha
 	return nil
 }
 
-func (p *pipeline) bind(ctx context.Context, tables []*unbottle.Table, replacing bool) *stop {
-	if stopped := p.settle(ctx); stopped != nil {
-		return stopped
-	}
-	outcome, err := p.target.Bind(ctx, p.latest, tables, replacing)
-	return stopAt(p.latest, outcome, err)
-}
-
-func (p *pipeline) addColumns(ctx context.Context, tables []*unbottle.Table) *stop {
-	if len(tables) == 0 {
-		return nil
-	}
-	if stopped := p.settle(ctx); stopped != nil {
-		return stopped
-	}
-	p.pending.midway = true // so that even idle progress is committed
-	outcome, err := p.target.AddColumns(ctx, tables)
-	return stopAt(p.latest, outcome, err)
-}
-
-func (p *pipeline) retire(ctx context.Context, tables []unbottle.TableName) *stop {
-	if len(tables) == 0 {
-		return nil
-	}
-	if stopped := p.settle(ctx); stopped != nil {
-		return stopped
-	}
-	outcome, err := p.target.Retire(ctx, tables)
-	return stopAt(p.latest, outcome, err)
-}
-
 // flush commits the whole transactions that are pending, and writes the rest in
 // a transaction that stays open.
 func (p *pipeline) flush(ctx context.Context) *stop {
@@ -245,6 +222,9 @@ func (p *pipeline) send(ctx context.Context, ops []mirror.Op, advance *sinkstate
 	}
 	p.snapshotRows += plan.SnapshotRows
 	done, rows, latest := make(chan *stop, 1), p.snapshotRows, p.latest
+	if len(ops) > 0 {
+		latest = ops[len(ops)-1].Transaction() // the next may be of another life of the namespace
+	}
 	p.writing = done
 	go func() {
 		outcome, err := p.target.Write(ctx, plan, advance)

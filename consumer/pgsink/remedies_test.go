@@ -167,24 +167,51 @@ func TestPositionsThatDoNotAdvanceAreRefused(t *testing.T) {
 	}
 }
 
-// lives is a namespace that is made anew after its first transactions.
-type lives struct{ first, second script }
+// lives is a namespace that is made anew after one commit.
+type lives struct {
+	history script
+	// between is called before the second life.
+	between func(context.Context)
+}
 
-func (s lives) Follow(ctx context.Context, from unbottle.Position) iter.Seq2[*unbottle.Transaction, error] {
-	rest := slices.Concat(s.first, s.second)
-	return rest[1+slices.IndexFunc(rest, func(txn *unbottle.Transaction) bool { return txn.Position == from }):].Follow(ctx, from)
+func newLives(l *lab, commits int) *lives {
+	s := &lives{history: script{l.Commit(entry(0)), l.Snapshot(tables(items))}, between: func(context.Context) {}}
+	s.history[0].Position = unbottle.Position(position.Hide(position.Fields{Namespace: 99, Mark: 1 << 20, LSN: 1}))
+	for n := range commits {
+		s.history = append(s.history, l.Commit(entry(n)))
+	}
+	l.cfg.Source = s
+	return s
+}
+
+func (s *lives) Follow(ctx context.Context, from unbottle.Position) iter.Seq2[*unbottle.Transaction, error] {
+	return func(yield func(*unbottle.Transaction, error) bool) {
+		next := 1 + slices.IndexFunc(s.history, func(txn *unbottle.Transaction) bool { return txn.Position == from })
+		for ; next < len(s.history); next++ {
+			if next == 1 {
+				s.between(ctx)
+			}
+			if !yield(s.history[next], nil) {
+				return
+			}
+		}
+	}
 }
 
 func TestOneByOneEndsWithItsNamespace(t *testing.T) {
 	// The sequence outlives a rollback, so only the first write fails.
-	l := newLab(t, "CREATE SEQUENCE tries; CREATE TABLE journal (n int CHECK (nextval('tries') > 1))")
-	source := lives{first: script{l.Commit(entry(0))}}
-	source.first[0].Position = unbottle.Position(position.Hide(position.Fields{Namespace: 99, Mark: 1 << 20, LSN: 1}))
-	for n := range 200 {
-		source.second = append(source.second, l.Commit(entry(n)))
+	l := newLab(t, itemsSchema+"CREATE SEQUENCE tries; CREATE TABLE journal (n int CHECK (nextval('tries') > 1))")
+	newLives(l, 200).between = func(ctx context.Context) {
+		if !l.logged("change by change") {
+			<-ctx.Done()
+		}
 	}
-	l.cfg.Source = source
 	require.NoError(t, l.mirror(plainly))
-	require.True(t, l.logged("change by change"))
 	l.expect("SELECT count(*), count(DISTINCT xmin::text) < 201 FROM journal", "201|t")
+}
+
+func TestARefusedRowIsFoundAtTheEndOfANamespace(t *testing.T) {
+	l := newLab(t, itemsSchema+"CREATE TABLE journal (n int CHECK (n > 0))")
+	newLives(l, 0)
+	l.expectError(l.mirror(plainly), "journal_n_check")
 }

@@ -65,6 +65,7 @@ func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
 	}
 	status, _ := c.Status(ctx) // only the head is missing after an error
 	stream.Namespace = status.Namespace
+	stream.Slot, stream.Upstream = status.Slot, status.Upstream
 	stream.Tables = slices.Clone(status.Stale)
 	for _, t := range status.Tables {
 		stream.Tables = append(stream.Tables, t.Table)

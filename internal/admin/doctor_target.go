@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 func (e *examination) checkTarget(ctx context.Context) (string, error) {
@@ -17,13 +20,46 @@ func (e *examination) checkTarget(ctx context.Context) (string, error) {
 			e.tables = append(e.tables, &unbottle.Table{TableName: t.TableName})
 		}
 	}
+	stream, err := e.traceSource(ctx)
+	if err != nil {
+		return "", err
+	}
 	problems, warnings, err := mirror.Check(ctx, mirror.Checkup{
 		Options: mirror.Options{Evolve: e.Evolve, Replace: e.Replace, AcceptLoss: e.AcceptLoss},
-		URL:     e.Target, Sink: cmp.Or(e.Sink, e.Namespace), Namespace: e.Namespace, NamespaceID: e.entry.ID, Tables: e.tables,
+		URL:     e.Target, Sink: cmp.Or(e.Sink, e.Namespace), Stream: stream, NamespaceID: e.entry.ID, Tables: e.tables,
 	})
 	e.addOfTarget(Problem, problems)
 	e.addOfTarget(Warning, warnings)
 	return fmt.Sprintf("it can mirror %d tables%s", len(e.tables), unchecked), err
+}
+
+// traceSource says where the rows come from, as the producer would tell a sink.
+func (e *examination) traceSource(ctx context.Context) (mirror.Stream, error) {
+	stream := mirror.Stream{Namespace: e.Namespace}
+	if !e.listed {
+		return stream, nil
+	}
+	if e.Namespace != "" && len(e.slots) > 0 {
+		stream.Slot = e.slots[0].Name
+	}
+	conn, err := pgdial.Connect(ctx, "source", e.Source, pgdial.Reading)
+	if err != nil {
+		return stream, err
+	}
+	defer pgdial.Close(conn)
+	upstream, grants, err := sinkstate.ReadUpstream(ctx, conn)
+	if grants != "" {
+		e.add(Warning, "the source has mirrored tables, and its role cannot see whether they come from this target: run in the source\n%s", grants)
+	}
+	stream.Upstream = sinkstate.Upstream{}
+	for slot, names := range upstream {
+		for _, t := range e.tables {
+			if slices.Contains(names, t.TableName) {
+				stream.Upstream[slot] = append(stream.Upstream[slot], t.TableName)
+			}
+		}
+	}
+	return stream, err
 }
 
 func (e *examination) addOfTarget(level Level, problems []mirror.Problem) {

@@ -121,3 +121,62 @@ func TestStatusAndMetricsSayWhatASinkWaitsFor(t *testing.T) {
 	waitsFor("")
 	p.awaitMirror()
 }
+
+// onward returns a namespace that publishes the target, for a mirror in next.
+func (p *pipeline) onward(next *testenv.DB) *pipeline {
+	other := *p
+	other.source, other.target, other.name = p.target, next, testenv.Namespace(p.t)
+	other.where = " --registry kafka://" + p.brokers + " --namespace " + other.name + " "
+	return &other
+}
+
+func TestRowsGoDownAChainButNotRound(t *testing.T) {
+	ab := newPipeline(t)
+	a := ab.source
+	ab.stream("")
+	first := ab.run("apply TARGET --evolve --tables orders")
+	ab.awaitMirror()
+	ab.run("apply --sink self --replace --target "+a.URL).Exits(exitFailed, "the target is the source itself")
+
+	bc := ab.onward(testenv.TargetDatabase(t))
+	bc.source.Exec(t, "CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)")
+	bc.stream("")
+	const refusal = "the source mirrors public.orders from this very target"
+	back := "apply --evolve --replace --target " + a.URL
+	bc.run(back).Exits(exitFailed, refusal)
+	bc.run("doctor SOURCE --evolve --replace --target "+a.URL).Exits(exitFound, refusal)
+	bc.run(back + " --tables notes --sink notes --until 0/1").Exits(exitOK)
+	bc.run("apply TARGET --evolve")
+	a.Exec(t, "INSERT INTO orders VALUES (2)")
+	ab.awaitMirror()
+	bc.awaitMirror()
+
+	ca := bc.onward(a)
+	ca.stream("--tables orders")
+	ca.run(back).Exits(exitFailed, refusal)
+
+	// The direction is reversed.
+	first.Stop().Exits(exitOK)
+	ab.run("position TARGET --release orders").Exits(exitOK)
+	bc.source.Exec(t, "INSERT INTO orders VALUES (3)")
+	bc.run("tail --until " + bc.source.LSN(t)).Exits(exitOK)
+	bc.run(back + " --tables orders --until " + bc.source.LSN(t)).Exits(exitOK)
+	equal(t, "the orders", a.Query(t, "SELECT count(*) FROM orders"), "3")
+}
+
+func TestANewTableDoesNotComeBack(t *testing.T) {
+	ab := newPipeline(t)
+	ab.source.Exec(t, "DROP TABLE orders, items")
+	ba := ab.onward(ab.source)
+	ab.stream("")
+	ba.stream("--keyless full")
+	for _, p := range []*pipeline{ab, ba} {
+		p.applyAll("").Exits(exitOK)
+	}
+	ab.run("apply TARGET --evolve")
+	back := ba.run("apply TARGET --evolve")
+	ab.source.Exec(t, "BEGIN; CREATE TABLE log (line text); ALTER TABLE log REPLICA IDENTITY FULL; INSERT INTO log VALUES ('once'); COMMIT")
+	written := ab.source.Query(t, "SELECT xmin, line FROM log")
+	back.Exits(exitFailed, "the source mirrors public.log from this very target")
+	equal(t, "the log", ab.source.Query(t, "SELECT xmin, line FROM log"), written)
+}

@@ -41,6 +41,9 @@ type State struct {
 	Tables      []LiveTable `json:"tables"`
 	// LeftOut is for people to read.
 	LeftOut []LeftOutTable `json:"left_out,omitempty"`
+	// Upstream is set if the source is itself a mirror. It lists, for each replication
+	// slot, the tables whose rows came through it.
+	Upstream map[string][]unbottle.TableName `json:"upstream,omitempty"`
 }
 
 // LeftOutTable is a table that a user may expect and that is not published.

@@ -16,8 +16,9 @@ import (
 type Checkup struct {
 	Options
 	URL string
-	// Sink and Namespace are empty if they are not known. So is NamespaceID.
-	Sink, Namespace, NamespaceID string
+	// These are empty if they are not known.
+	Sink, NamespaceID string
+	Stream            Stream
 	// Tables may lack their columns, if those are not known.
 	Tables []*unbottle.Table
 }
@@ -67,6 +68,11 @@ func (k *checker) checkDatabase(ctx context.Context) (err error) {
 	case access.CatalogGrants() != "":
 		k.warnings = append(k.warnings, Problem{cannotOwn, access.CatalogGrants()})
 	}
+	echoes, err := k.Stream.echoes(ctx, k.owner.conn)
+	if err != nil {
+		return err
+	}
+	k.problems = append(k.problems, echoes...)
 	_, err = becomeReplica(ctx, k.owner.conn)
 	return err
 }
@@ -94,7 +100,7 @@ func (k *checker) checkSink(ctx context.Context) error {
 		return nil
 	}
 	enrolled, err := sinkstate.ReadEnrolment(ctx, k.owner.conn, k.Sink)
-	k.problems = append(k.problems, k.owner.otherNamespace(enrolled, k.Namespace)...)
+	k.problems = append(k.problems, k.owner.otherNamespace(enrolled, k.Stream.Namespace)...)
 	return err
 }
 

@@ -13,12 +13,6 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
-// Stream is what a sink's source tells of itself, if anything.
-type Stream struct {
-	Namespace string
-	Tables    []unbottle.TableName
-}
-
 // owner judges which tables a sink may write to, and which it may empty.
 type owner struct {
 	conn   *pgx.Conn
@@ -120,6 +114,13 @@ func (t *Target) owner() owner {
 // own the stream's tables. Call it before the first Bind, once the source has
 // accepted the sink's position.
 func (t *Target) Enrol(ctx context.Context, stream Stream) error {
+	if err := t.enrol(ctx, stream); err != nil {
+		return err
+	}
+	return t.Trace(ctx, stream)
+}
+
+func (t *Target) enrol(ctx context.Context, stream Stream) error {
 	o := t.owner()
 	switch grants := o.access.CatalogGrants(); {
 	case grants != "" && o.access.Catalog:

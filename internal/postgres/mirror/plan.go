@@ -26,6 +26,9 @@ func (b *Binding) Op(txn *unbottle.Transaction, change *unbottle.Change) (Op, er
 	return Op{b, change, txn}, nil
 }
 
+// Transaction is the one that the change belongs to.
+func (o Op) Transaction() *unbottle.Transaction { return o.txn }
+
 // Plan is what to send to the target for some changes.
 type Plan struct {
 	steps []step
@@ -40,7 +43,10 @@ type Plan struct {
 // NewPlan does no I/O, so it may run beside a Write. With oneByOne, each change of
 // a commit has its own statement. A snapshot's changes must not be mixed with later ones.
 func NewPlan(ops []Op, oneByOne bool) Plan {
-	if len(ops) == 0 || len(ops[0].txn.Replaces) == 0 {
+	if len(ops) == 0 {
+		return Plan{exact: true}
+	}
+	if len(ops[0].txn.Replaces) == 0 {
 		return Plan{steps: planSteps(ops, oneByOne), exact: oneByOne}
 	}
 	plan := Plan{steps: planSteps(ops, false), exact: true, Snapshot: true}

@@ -70,6 +70,40 @@ shop|1|ub1_AAAAAAAAAAEAAAAAAAAAAQAAAAAAAAEBAAAAAAAAAADDnnGd|0/100|2020-01-01 00:
 	}
 }
 
+// Deployed targets hold these too.
+func TestStoredCatalog(t *testing.T) {
+	db := testenv.Database(t)
+	session, err := open(t, db, "shop")
+	require.NoError(t, err)
+	ctx := t.Context()
+	orders, items := unbottle.TableName{Schema: "public", Name: "orders"}, unbottle.TableName{Schema: "public", Name: "items"}
+	require.NoError(t, session.Enrol(ctx, Enrolment{Namespace: "shop", TablesListed: true}))
+	require.NoError(t, session.Claim(ctx, []unbottle.TableName{orders, items}))
+	require.NoError(t, session.Retire(ctx, []unbottle.TableName{items}))
+	require.NoError(t, session.RecordUpstream(ctx, "near", Upstream{"far": {orders, items}}))
+	require.NoError(t, RecordWaiting(ctx, session.Conn, "shop", Waiting{For: ForDDL, Text: "words"}))
+
+	const golden = `{"name":"shop","version":1,"namespace":"shop","tables_listed":true,"slot":"near",` +
+		`"upstream":{"far": [{"name": "orders", "schema": "public"}, {"name": "items", "schema": "public"}]},"waiting_for":"ddl","waiting":"words","waiting_pid":null}
+{"schema_name":"public","table_name":"items","sink":"shop","mirrored":false}
+{"schema_name":"public","table_name":"orders","sink":"shop","mirrored":true}`
+	require.Equal(t, golden, db.Query(t, "SELECT to_json(s) FROM unbottle.sinks s; SELECT to_json(t) FROM unbottle.tables t ORDER BY table_name"))
+	reader := db.Connect(t)
+	_, err = reader.Exec(ctx, "CREATE ROLE "+db.Name+"_reader; SET ROLE "+db.Name+"_reader")
+	require.NoError(t, err)
+	_, grants, err := ReadUpstream(ctx, reader)
+	require.NoError(t, err)
+	require.NotEmpty(t, grants)
+	db.Exec(t, grants)
+	upstream, _, err := ReadUpstream(ctx, reader)
+	require.NoError(t, err)
+	require.Equal(t, Upstream{"near": {orders}, "far": {orders}}, upstream)
+
+	db.Exec(t, "UPDATE unbottle.sinks SET version = 2")
+	_, err = ReadEnrolment(ctx, session.Conn, "shop")
+	require.ErrorContains(t, err, "upgrade")
+}
+
 func TestMoveComparesAndSwaps(t *testing.T) {
 	db := testenv.Database(t)
 	var source consumertest.Source

@@ -111,7 +111,8 @@ func Inspect(ctx context.Context, conn *pgx.Conn) (Access, error) {
 		  has_database_privilege(current_database(), 'CREATE'),
 		  has_schema_privilege(n.oid, 'USAGE') IS TRUE, has_schema_privilege(n.oid, 'CREATE') IS TRUE,
 		  (SELECT bool_and(has_table_privilege(p.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x),
-		  (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(s.oid, 'SELECT') AND has_table_privilege(t.oid, 'SELECT')) IS TRUE,
+		  (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(p.oid, 'SELECT')
+		    AND has_table_privilege(s.oid, 'SELECT') AND has_table_privilege(t.oid, 'SELECT')) IS TRUE,
 		  (SELECT bool_and(has_table_privilege(s.oid, x) AND has_table_privilege(t.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x)
 		FROM (SELECT) one
 		LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'unbottle'
@@ -120,7 +121,7 @@ func Inspect(ctx context.Context, conn *pgx.Conn) (Access, error) {
 		LEFT JOIN pg_catalog.pg_class t ON t.relnamespace = n.oid AND t.relname = 'tables'`)
 	access, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[Access])
 	if err != nil {
-		return access, fmt.Errorf("look at the target's schema unbottle: %w", err)
+		return access, fmt.Errorf("look at the schema unbottle: %w", err)
 	}
 	return access, nil
 }

@@ -46,6 +46,7 @@ type Watcher struct {
 	problemsAt        time.Time // zero if there were none
 	insistedAt        time.Time
 	types             pgcatalog.Types
+	warnedOfUpstream  bool
 }
 
 // New has not looked yet.
@@ -83,7 +84,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 		}
 	}
 	w.refreshed = version
-	return nil
+	return w.noteUpstream(ctx)
 }
 
 func (w *Watcher) retryDue() bool {
@@ -149,6 +150,9 @@ func (w *Watcher) ReconcileAt(ctx context.Context, snapshot *pgsource.Snapshot) 
 func (w *Watcher) LookAt(ctx context.Context, snapshot *pgsource.Snapshot) (tables.Look, error) {
 	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
 	if err != nil {
+		return tables.Look{}, err
+	}
+	if err := w.noteUpstream(ctx); err != nil {
 		return tables.Look{}, err
 	}
 	return w.look(ctx, catalog)

@@ -167,6 +167,14 @@ type Altered struct {
 	Table  wire.LiveTable
 }
 
+// SetUpstream notes where the rows of mirrored tables come from.
+func (t *Tables) SetUpstream(upstream map[string][]unbottle.TableName) {
+	if !maps.EqualFunc(t.state.Upstream, upstream, slices.Equal) {
+		t.state.Upstream = upstream
+		t.stateChanged = true
+	}
+}
+
 // TakeEvents returns the events since the last call.
 func (t *Tables) TakeEvents() []Event {
 	events := t.events
