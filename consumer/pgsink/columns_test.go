@@ -64,6 +64,9 @@ func TestTypesAreFoundInOtherSchemas(t *testing.T) {
 func TestAColumnThatTheTargetComputesMustComeOutTheSame(t *testing.T) {
 	const (
 		generated = "CREATE TABLE t (id int PRIMARY KEY, double int GENERATED ALWAYS AS (2 * id) STORED)"
+		// Postgres 18 is the first with virtual columns.
+		virtual = `SELECT 'CREATE TABLE t (id int PRIMARY KEY, double int GENERATED ALWAYS AS (2 * id) ' ||
+			CASE WHEN current_setting('server_version_num')::int < 180000 THEN 'STORED)' ELSE 'VIRTUAL)' END \gexec`
 		triggered = `CREATE TABLE t (id int PRIMARY KEY, double int);
 			CREATE FUNCTION double() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.double = 2 * NEW.id; RETURN NEW; END';
 			CREATE TRIGGER double BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION double(); ALTER TABLE t ENABLE ALWAYS TRIGGER double`
@@ -86,6 +89,7 @@ func TestAColumnThatTheTargetComputesMustComeOutTheSame(t *testing.T) {
 		"generated":         {generated, plainly, oddInsert, true, "99"},
 		"generated, bulk":   {generated, plainly, updates, true, "99"},
 		"generated, evolve": {generated, evolving, updates[10:11], false, "99"},
+		"virtual":           {virtual, plainly, oddInsert, true, "99"},
 		"trigger":           {triggered, evolving, updates, true, "99"},
 		"accepted":          {triggered, accepting, oddInsert, false, "20"},
 	} {
@@ -99,6 +103,7 @@ func TestAColumnThatTheTargetComputesMustComeOutTheSame(t *testing.T) {
 			}
 			l.await(last)
 			l.expect("SELECT double FROM t WHERE id = 10", c.want)
+			l.expect("SELECT count(double) FROM t", "50")
 		})
 	}
 }

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -47,7 +46,7 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	}
 	m := &mirrorer{source: cfg.Source, log: s.log, progress: s.progress, options: mirror.Options{
 		Evolve: options.Evolve, Replace: options.Replace, AcceptLoss: options.AcceptLoss,
-		Diverging: mirror.Columns{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
+		Diverging: map[mirror.Divergence]bool{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
 	}}
 	s.source = &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress}
 	err = s.run(ctx, m)
@@ -102,11 +101,8 @@ func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, targ
 		m.log.Warn("a batch failed; applying it change by change", "error", stopped.BatchFailure)
 		m.suspect = stopped.at.Position
 		return "a batch failed", nil
-	case stopped.Computed != nil:
-		table := stopped.Computed.Table
-		if !slices.Contains(m.options.Diverging[table], stopped.Computed.Column) {
-			m.options.Diverging[table] = append(m.options.Diverging[table], stopped.Computed.Column)
-		}
+	case stopped.Divergence != nil:
+		m.options.Diverging[*stopped.Divergence] = true
 		return "the target computes a column", nil
 	case len(stopped.Unfit) > 0:
 		return m.awaitDDL(ctx, session, target, stopped)

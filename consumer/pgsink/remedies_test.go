@@ -61,6 +61,26 @@ func TestARuleThatOnlyTheTargetHasIsNamedWithItsRemedy(t *testing.T) {
 	}
 }
 
+func TestWhatTheTargetLacksForARowIsNamed(t *testing.T) {
+	l := newLab(t, "CREATE TYPE mood AS ENUM (); CREATE TABLE t (v mood) PARTITION BY LIST (v)")
+	l.Commit(ct.Insert(ct.Table("t", "v public.mood"), ct.Row{"v": "glad"}))
+	l.expectError(l.mirror(plainly), "public.t", "ADD VALUE")
+	l.db.Exec(t, "ALTER TYPE mood ADD VALUE 'glad'")
+	l.expectError(l.mirror(plainly), "public.t", "a partition for the row")
+	l.db.Exec(t, "CREATE TABLE rest PARTITION OF t DEFAULT")
+	require.NoError(t, l.mirror(plainly))
+	l.expect("TABLE t", "glad")
+}
+
+func TestADeferredForeignKeyIsNamedWithItsRemedy(t *testing.T) {
+	l := newLab(t, itemsSchema+"CREATE TABLE journal (n int REFERENCES items DEFERRABLE)")
+	l.db.Exec(t, fmt.Sprintf("CREATE SCHEMA unbottle AUTHORIZATION %s; GRANT ALL ON journal TO %[1]s", l.useRole()))
+	l.Commit(entry(1))
+	l.carryOut(l.mirror(plainly))
+	require.NoError(t, l.mirror(plainly))
+	l.expect(allEntries, "1")
+}
+
 func TestACollisionUnderTheSourcesKeyIsDrift(t *testing.T) {
 	l := newLab(t, itemsSchema+"INSERT INTO items VALUES (1)")
 	l.Commit(insert(1))

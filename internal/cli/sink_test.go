@@ -32,7 +32,7 @@ func TestAReleasedSinkComesToOwnItsTablesAndHandsOneOver(t *testing.T) {
 	p.run("position TARGET").Exits(exitOK, "public.items,public.orders")
 
 	other := p.beside("CREATE TABLE notes (id int PRIMARY KEY)")
-	producer := other.stream("")
+	other.stream("")
 	other.applyAll("").Exits(exitOK)
 	other.source.Exec(t, "CREATE TABLE orders (id int PRIMARY KEY, note text); INSERT INTO orders VALUES (7, 'other')")
 	remedy := "unbottle position --sink " + p.name + " --release public.orders"
@@ -51,7 +51,19 @@ func TestAReleasedSinkComesToOwnItsTablesAndHandsOneOver(t *testing.T) {
 	start(t, release).Exits(exitOK)
 	other.applyAll("").Exits(exitOK)
 	other.awaitMirror()
-	producer.Stop().Exits(exitOK)
+
+	// The former owner is now the one that is refused, until it leaves the table out.
+	p.source.Exec(t, "INSERT INTO orders VALUES (2); INSERT INTO items VALUES (2)")
+	p.applyAll("").Exits(exitFailed, "leave public.orders out")
+	p.applyAll("--tables items").Exits(exitOK)
+	equal(t, "the items", p.target.Query(t, "SELECT count(*) FROM items"), "2")
+	other.awaitMirror()
+
+	// Its name serves another namespace only after a reset.
+	third := p.beside("CREATE TABLE items (id int PRIMARY KEY)")
+	third.stream("")
+	p.run("position TARGET --reset").Exits(exitOK)
+	third.applyAll("--replace --sink " + p.name).Exits(exitOK)
 }
 
 func TestDoctorPassesOnlyIfApplyWouldStart(t *testing.T) {

@@ -78,7 +78,8 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 	}
 	for _, place := range e.binding.computed {
 		if complaint.FindString(refusal.Message) == miscomputed+strconv.Itoa(place) {
-			return Outcome{Computed: &ColumnName{name, e.binding.columns[place].Name}}, nil
+			c := e.binding.columns[place]
+			return Outcome{Divergence: &Divergence{name, c.Name, c.Generated}}, nil
 		}
 	}
 	found, err := t.findObstacle(ctx, refusal, e.binding.target)

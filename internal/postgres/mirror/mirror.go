@@ -38,8 +38,8 @@ const Altered sinkstate.Restart = "a table of the target was altered"
 type Options struct {
 	Evolve, Replace bool
 	AcceptLoss      Columns
-	// Diverging holds each [Outcome.Computed] of earlier sessions.
-	Diverging Columns
+	// Diverging holds each [Outcome.Divergence] of earlier sessions.
+	Diverging map[Divergence]bool
 	// Warned holds what has been logged, in this session or an earlier one.
 	Warned map[Problem]bool
 	Log    *slog.Logger
@@ -49,24 +49,25 @@ type Options struct {
 type Outcome struct {
 	Restart sinkstate.Restart
 	// Unfit lists tables for which the target [Target.Needs] DDL.
-	Unfit []Unfit
-	// Computed is a column in which the target put another value than it was given.
-	Computed *ColumnName
+	Unfit      []Unfit
+	Divergence *Divergence
 	// BatchFailure is the error of a plan that cannot tell which change is at fault.
 	// Applying the same changes one by one will.
 	BatchFailure string
 	Conflict     *Conflict
 }
 
-// ColumnName names a column.
-type ColumnName struct {
-	Table  unbottle.TableName
-	Column string
+// Divergence is a column in which the target put another value than it was given,
+// because it is generated or else by a trigger.
+type Divergence struct {
+	Table     unbottle.TableName
+	Column    string
+	Generated bool
 }
 
 // OK reports whether the work was done.
 func (o Outcome) OK() bool {
-	return o.Restart == "" && len(o.Unfit) == 0 && o.Computed == nil && o.BatchFailure == "" && o.Conflict == nil
+	return o.Restart == "" && len(o.Unfit) == 0 && o.Divergence == nil && o.BatchFailure == "" && o.Conflict == nil
 }
 
 // Target is the database as one session sees it. Only Binding may be called

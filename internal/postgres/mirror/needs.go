@@ -81,15 +81,19 @@ func (m migration) attachments(replacing bool) (needs []need) {
 // computedColumns finds those for which the target was seen to compute another value
 // than the source sent.
 func (m migration) computedColumns() (needs []need) {
-	for _, name := range m.options.Diverging[m.target.name] {
-		stored := m.target.column(name)
+	for _, stored := range m.target.Columns {
+		name := stored.Name
+		if !m.options.Diverging[Divergence{m.target.name, name, stored.Generated}] {
+			continue
+		}
 		text := "the target computes another value for " + m.columnName(name) + " than the source has (" + m.howToAccept(name) + ")"
 		switch {
-		case stored == nil:
-		case stored.Virtual: // it has no values to keep
+		case stored.Virtual: // it has no values to keep, and the sink must not go on before it has
 			needs = append(needs, need{text: text, manual: true, statements: []string{
+				"BEGIN",
 				m.alter("DROP COLUMN " + quote(name) + ", ADD COLUMN " + quote(name) + " " + stored.Type),
 				"UPDATE " + m.target.only() + " SET " + quote(name) + " = " + stored.Expression,
+				"COMMIT",
 			}})
 		case stored.Generated:
 			needs = append(needs, need{text: text, statements: []string{m.alter("ALTER COLUMN " + quote(name) + " DROP EXPRESSION")}})
