@@ -24,6 +24,13 @@ func startZooKeeperMode(t *testing.T, version string, opts jvm.Options) *jvm.Clu
 	return cluster
 }
 
+var modes = map[string]func(*testing.T, jvm.Options) *jvm.Cluster{
+	"KRaft": startKafka,
+	"ZooKeeper mode": func(t *testing.T, opts jvm.Options) *jvm.Cluster {
+		return startZooKeeperMode(t, lastWithZooKeeper, opts)
+	},
+}
+
 func TestZooKeeperModeThroughRestarts(t *testing.T) {
 	cluster := startZooKeeperMode(t, lastWithZooKeeper, jvm.Options{})
 	s := newShop(t, cluster)
@@ -49,12 +56,7 @@ func TestZooKeeperModeThroughRestarts(t *testing.T) {
 }
 
 func TestTopicMadeWhileABrokerIsDown(t *testing.T) {
-	for name, start := range map[string]func(*testing.T, jvm.Options) *jvm.Cluster{
-		"KRaft": startKafka,
-		"ZooKeeper mode": func(t *testing.T, opts jvm.Options) *jvm.Cluster {
-			return startZooKeeperMode(t, lastWithZooKeeper, opts)
-		},
-	} {
+	for name, start := range modes {
 		t.Run(name, func(t *testing.T) {
 			cluster := start(t, jvm.Options{Nodes: 3})
 			s := newShop(t, cluster)
