@@ -82,6 +82,7 @@ func checkRecording(s *site, stored recording) {
 	require.NotEqual(t, stored.Rows, rows(t, s.target))
 	s.run(current, "apply TARGET --evolve"+until).Exits(exitOK)
 	require.Equal(t, stored.Rows, rows(t, s.target), "the mirror that went on from its position")
+	s.run(current, "position TARGET").Exits(exitOK, `public."Odd name"`, "public.items", "public.orders")
 
 	s.target = testenv.TargetDatabase(t)
 	s.run(current, "apply TARGET --evolve"+until).Exits(exitOK)

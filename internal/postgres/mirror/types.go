@@ -28,8 +28,8 @@ type targetType struct {
 // firstUserOID is where the OIDs that differ between servers begin.
 const firstUserOID = 10000
 
-// isSameAs reports whether the column has the source's very type. A domain is not
-// known to by its name, since the type under it may differ.
+// isSameAs reports whether the column has the source's very type. A domain's name does
+// not show that, since the type under it may differ.
 func (c *column) isSameAs(source unbottle.Column) bool {
 	return c.Type == source.Type && (source.OID == 0 || source.OID == c.OID)
 }
