@@ -52,7 +52,7 @@ type Audit struct {
 func audit(ctx context.Context, closing time.Time, urls ...string) ([]Audit, error) {
 	var conns []*pgx.Conn
 	for _, url := range urls {
-		conn, err := pgdial.Connect(ctx, "target", url, pgdial.Settings{"jit": "off"})
+		conn, err := pgdial.Connect(ctx, "target", url)
 		if err != nil {
 			return nil, err
 		}

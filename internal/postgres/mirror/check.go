@@ -26,7 +26,7 @@ type Checkup struct {
 // Check returns what would stop a mirror or make it wait, and what it would warn
 // of. It changes nothing.
 func Check(ctx context.Context, c Checkup) (problems, warnings []Problem, err error) {
-	conn, err := pgdial.Connect(ctx, "target", c.URL, pgdial.Settings{"jit": "off"})
+	conn, err := pgdial.Connect(ctx, "target", c.URL)
 	if err != nil {
 		return nil, nil, err
 	}

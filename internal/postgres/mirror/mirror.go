@@ -27,7 +27,6 @@ var Settings = pgdial.Settings{
 	// plan that was made at its start.
 	"enable_seqscan":   "off",
 	"random_page_cost": "1",
-	"jit":              "off",
 }
 
 // Altered means that DDL on the target has outdated the bindings.

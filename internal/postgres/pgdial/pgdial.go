@@ -44,6 +44,9 @@ var pinned = Settings{
 	"tcp_keepalives_interval": "10",
 	"tcp_keepalives_count":    "3",
 
+	// The planner overrates the catalog's queries, and compiling one takes far longer than running it.
+	"jit": "off",
+
 	// A policy then raises an error instead of hiding rows.
 	"row_security": "off",
 	// Postgres 18 only warns when it leaves changes out of the stream.

@@ -34,7 +34,7 @@ func TestSettingsHoldThroughAProxy(t *testing.T) {
 	db := testenv.Database(t)
 	for _, setting := range []string{
 		"datestyle = 'SQL, DMY'", "client_encoding = SJIS", "standard_conforming_strings = off", "search_path = public, pg_catalog",
-		"client_min_messages = error", "row_security = on", "lock_timeout = 7", "default_transaction_read_only = on",
+		"client_min_messages = error", "row_security = on", "lock_timeout = 7", "jit = on", "default_transaction_read_only = on",
 	} {
 		db.Query(t, "SET default_transaction_read_only = off; ALTER ROLE postgres IN DATABASE "+db.Name+" SET "+setting)
 	}
@@ -51,7 +51,7 @@ func TestSettingsHoldThroughAProxy(t *testing.T) {
 			for name, want := range map[string]string{
 				"DateStyle": "ISO, MDY", "TimeZone": "UTC", "client_encoding": "UTF8", "search_path": "pg_catalog", "row_security": "off",
 				"client_min_messages": "notice", "lock_timeout": "0", "idle_session_timeout": "15s", "application_name": "unbottle",
-				"app.name": `é\'`, "work_mem": "9MB",
+				"app.name": `é\'`, "work_mem": "9MB", "jit": "off",
 			} {
 				var got string
 				require.NoError(t, conn.QueryRow(t.Context(), "SELECT current_setting($1)", name).Scan(&got))

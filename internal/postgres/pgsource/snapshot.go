@@ -35,7 +35,7 @@ type Snapshot struct {
 
 func (s *Source) importSnapshot(ctx context.Context, name string) (*pgdial.Watched, error) {
 	importer, err := connect(ctx, s.url, s.values, lockTimeout(briefLockTimeout),
-		pgdial.Settings{"max_parallel_workers_per_gather": "0", "jit": "off"})
+		pgdial.Settings{"max_parallel_workers_per_gather": "0"})
 	if err != nil {
 		return nil, err
 	}

@@ -46,7 +46,7 @@ WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' AND c.o
 
 // openSide takes over conn, which is in its snapshot, or if that is nil takes one.
 func openSide(ctx context.Context, role, url string, conn *pgx.Conn) (s *side, err error) {
-	setUp := "SET jit = off; SET constraint_exclusion = off; SET lock_timeout = '5s'"
+	setUp := "SET constraint_exclusion = off; SET lock_timeout = '5s'"
 	if conn == nil {
 		if conn, err = pgdial.Connect(ctx, role, url, pgdial.Reading); err != nil {
 			return nil, err
