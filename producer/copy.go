@@ -49,6 +49,10 @@ func (s *session) copyTables(ctx context.Context, snapshot *pgsource.Snapshot, p
 	if err != nil {
 		return nil, err
 	}
+	after, err := pgcatalog.Read(ctx, s.source.Conn, s.policy.Publication)
+	if err != nil {
+		return nil, err
+	}
 	s.requests.Served(plan.Requested)
-	return s.tables.EndSnapshot(plan, copied, snapshot.LSN, last), nil
+	return s.tables.EndSnapshot(plan, copied, after, snapshot.LSN, last), nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 	"github.com/unbottle/unbottle/producer/internal/batch"
@@ -48,7 +49,8 @@ type script struct {
 	tables    *tables.Tables
 	options   tables.Options
 	allTables bool
-	state     *wire.State // the last that a mark has had
+	catalog   *pgcatalog.Catalog // of the last look
+	state     *wire.State        // the last that a mark has had
 }
 
 func number(t *testing.T, d *datadriven.TestData, key string) (n uint64) {
@@ -62,12 +64,14 @@ func (s *script) start(t *testing.T, d *datadriven.TestData) []string {
 	s.allTables = d.HasArg("all-tables")
 	s.options = tables.Options{IgnoreRewrites: d.HasArg("warn")}
 	s.tables = tables.New(&wire.Mark{State: &wire.State{}}, s.options)
-	look := tables.Look{Catalog: parseCatalog(t, d.Input, s.allTables)}
+	s.catalog = parseCatalog(t, d.Input, s.allTables)
+	look := tables.Look{Catalog: s.catalog}
 	return s.end(s.tables.PlanFirstSnapshot(tables.Origin{Slot: "s"}, look, tables.Requested{}))
 }
 
 func (s *script) look(t *testing.T, d *datadriven.TestData) []string {
-	look := tables.Look{Catalog: parseCatalog(t, d.Input, s.allTables), Empty: map[uint32]bool{}}
+	s.catalog = parseCatalog(t, d.Input, s.allTables)
+	look := tables.Look{Catalog: s.catalog, Empty: map[uint32]bool{}}
 	look.Catalog.WAL = unbottle.LSN(number(t, d, "wal"))
 	for _, oid := range s.tables.NewPartitions(look.Catalog) {
 		look.Empty[oid] = uint64(oid) == number(t, d, "empty")
@@ -121,7 +125,7 @@ func (s *script) end(plan tables.SnapshotPlan) (lines []string) {
 		}
 		lines = append(lines, verb+c.Table.Table.Name)
 	}
-	s.state = s.tables.EndSnapshot(plan, nil, 0, wire.Commit{}).End.State
+	s.state = s.tables.EndSnapshot(plan, nil, s.catalog, 0, wire.Commit{}).End.State
 	return lines
 }
 

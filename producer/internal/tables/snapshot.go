@@ -95,8 +95,9 @@ func (t *Tables) planSnapshot(requested Requested, mustReplace func(*pgcatalog.T
 }
 
 // EndSnapshot makes a plan's tables the live ones, once all are copied and have
-// their topics. It returns the part that ends the snapshot.
-func (t *Tables) EndSnapshot(plan SnapshotPlan, copied []wire.CopiedTable, at unbottle.LSN, last wire.Commit) *batch.Part {
+// their topics. after is the catalog as read after the last row. It returns the part
+// that ends the snapshot.
+func (t *Tables) EndSnapshot(plan SnapshotPlan, copied []wire.CopiedTable, after *pgcatalog.Catalog, at unbottle.LSN, last wire.Commit) *batch.Part {
 	before := t.Live()
 	t.replace(plan.Tables())
 	snapshot := &wire.Snapshot{Tables: copied}
@@ -108,6 +109,11 @@ func (t *Tables) EndSnapshot(plan SnapshotPlan, copied []wire.CopiedTable, at un
 	}
 	for _, name := range t.seen.Joining {
 		t.addTo(&t.stale, name)
+	}
+	// Postgres prints a value by its type's newest definition, whatever the snapshot
+	// sees, and no lock keeps ALTER TYPE away.
+	for _, c := range plan.Copies {
+		t.report(c.Table.Table, rewrite(changedType(after, c.Source, c.Table.Storage)))
 	}
 	t.seen.arrivals = false
 	t.state.NextRequest = plan.Requested.Next
