@@ -57,7 +57,7 @@ var (
 	tunedDebezium = contender{"debezium-tuned", func(ctx context.Context, t *trial) (replay, error) {
 		return prepareDebezium(ctx, t, tunedDebeziumFigure, tuning, t.rounds)
 	}}
-	// The defaults are slow, and no target refers to them, so they get one round.
+	// The defaults are slow, and no ratio refers to them, so they get one round.
 	defaultDebezium = contender{"debezium-default", func(ctx context.Context, t *trial) (replay, error) {
 		return prepareDebezium(ctx, t, debeziumFigure, nil, 1)
 	}}

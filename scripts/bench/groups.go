@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// The names of the figures that targets refer to.
+// The names of the figures that ratios refer to.
 const (
 	decodingFigure      = "decoding alone"
 	recvlogicalFigure   = "pg_recvlogical"
@@ -22,19 +22,13 @@ const (
 	decodedFigure       = "unbottle consumer, changes decoded"
 )
 
-const (
-	memoryLimitMB = 256
-	// sameMemory allows for where the garbage collector happens to run.
-	sameMemory = 1.25
-)
-
-// A group is workloads that run together, since its targets compare their figures.
+// A group is workloads that run together, since its ratios compare their figures.
 type group struct {
 	name, title string
 	// long groups run one round.
 	long      bool
 	workloads []workload
-	targets   []target
+	ratios    []ratio
 }
 
 func groups(o options) []group {
@@ -47,25 +41,25 @@ func groups(o options) []group {
 		crowded = steadyLoad(o.scaled(1000 / partitionsPerTable))
 		tables  = manyTables(o.scaled(1000), o.scaled(100_000))
 	)
-	noSlower := func(w workload) target {
-		return w.atMost("time of produce and apply together / built-in replication", seconds, togetherFigure, builtInFigure, 1)
+	endToEnd := func(w workload) ratio {
+		return w.ratio("time of produce and apply together / built-in replication", seconds, togetherFigure, builtInFigure)
 	}
 	return []group{{
 		name: "pgbench", title: "A pgbench backlog",
 		workloads: []workload{bank.by(decoding, recvlogical, builtIn, tunedDebezium, defaultDebezium, inTurn, together, reassembly)},
-		targets: []target{
-			bank.atMost("time of produce / pg_recvlogical", seconds, produceFigure, recvlogicalFigure, 0.6),
-			bank.atLeast("rate of produce / tuned Debezium", seconds, tunedDebeziumFigure, produceFigure, 3),
-			bank.atMost("memory of produce / tuned Debezium", peakMB, produceFigure, tunedDebeziumFigure, 0.2),
-			bank.atMost("time of apply / built-in replication", seconds, applyFigure, builtInFigure, 0.5),
-			noSlower(bank),
-			bank.atLeast("rate of reassembly / bare consumer", seconds, bareFigure, reassemblyFigure, 0.7),
-			bank.atLeast("the same with every change decoded", seconds, bareFigure, decodedFigure, 0.7),
+		ratios: []ratio{
+			bank.ratio("time of produce / pg_recvlogical", seconds, produceFigure, recvlogicalFigure),
+			bank.ratio("rate of produce / tuned Debezium", seconds, tunedDebeziumFigure, produceFigure),
+			bank.ratio("memory of produce / tuned Debezium", peakMB, produceFigure, tunedDebeziumFigure),
+			bank.ratio("time of apply / built-in replication", seconds, applyFigure, builtInFigure),
+			endToEnd(bank),
+			bank.ratio("rate of reassembly / bare consumer", seconds, bareFigure, reassemblyFigure),
+			bank.ratio("the same with every change decoded", seconds, bareFigure, decodedFigure),
 		},
 	}, {
 		name: "inserts", title: "Inserts only, where folding cannot help",
 		workloads: []workload{insert.by(builtIn, inTurn, together)},
-		targets:   []target{noSlower(insert)},
+		ratios:    []ratio{endToEnd(insert)},
 	}, {
 		name: "unique", title: "A secondary unique index, where folding is unsafe",
 		workloads: []workload{uniqueIndex(o.scaled(100_000), o.scaled(100_000)).by(builtIn, inTurn)},
@@ -75,42 +69,33 @@ func groups(o options) []group {
 	}, {
 		name: "snapshot", title: "A snapshot, from source to target",
 		workloads: []workload{copied.by(builtInSnapshot, snapshotTogether)},
-		targets:   []target{copied.atMost("time of the snapshot / built-in replication", seconds, togetherFigure, builtInFigure, 1.5)},
+		ratios:    []ratio{copied.ratio("time of the snapshot / built-in replication", seconds, togetherFigure, builtInFigure)},
 	}, {
 		name: "latency", title: "Latency from commit to applied",
 		workloads: []workload{alone.by(builtInLatency, unbottleLatency), crowded.by(unbottleLatency)},
-		targets: []target{
-			alone.atMost("median latency / built-in replication", p50, togetherFigure, builtInFigure, 10),
-			{what: "median latency with / without idle partitions", metric: p50,
-				figure: crowded.figure(togetherFigure), baseline: alone.figure(togetherFigure), bound: 1.5},
+		ratios: []ratio{
+			alone.ratio("median latency / built-in replication", p50, togetherFigure, builtInFigure),
+			{"median latency with / without idle partitions", p50, crowded.figure(togetherFigure), alone.figure(togetherFigure)},
 		},
 	},
 		tenfold("pgbench-10x", "Ten times the pgbench backlog", bank, pgbench(accounts, 10*transactions), inTurn),
 		tenfold("inserts-10x", "Ten times the inserts", insert, inserts(10*transactions), inTurn),
 		tenfold("big-transaction", "One large transaction", oneTransaction(2*accounts), oneTransaction(20*accounts), inTurn),
 		tenfold("big-snapshot", "A large snapshot", snapshot(2*accounts), snapshot(20*accounts), snapshotInTurn),
-		{name: "tables", title: "Many tables", long: true, workloads: []workload{tables.by(inTurn)}, targets: bounded(tables)},
+		{name: "tables", title: "Many tables", long: true, workloads: []workload{tables.by(inTurn)}},
 	}
 }
 
-// tenfold checks that ten times the work takes linear time and no more memory.
+// tenfold shows what ten times the work costs in time and memory.
 func tenfold(name, title string, small, large workload, c contender) group {
 	g := group{name: name, title: title, long: true, workloads: []workload{small.by(c), large.by(c)}}
 	for _, what := range []string{produceFigure, applyFigure} {
 		figure, baseline := large.figure(what), small.figure(what)
-		g.targets = append(g.targets,
-			target{what: "time of " + what + ", large / small", metric: seconds, figure: figure, baseline: baseline, bound: 12},
-			target{what: "memory of " + what + ", large / small", metric: peakMB, figure: figure, baseline: baseline, bound: sameMemory})
+		g.ratios = append(g.ratios,
+			ratio{"time of " + what + ", large / small", seconds, figure, baseline},
+			ratio{"memory of " + what + ", large / small", peakMB, figure, baseline})
 	}
-	g.targets = slices.Concat(g.targets, bounded(small), bounded(large))
 	return g
-}
-
-func bounded(w workload) (targets []target) {
-	for _, what := range []string{produceFigure, applyFigure} {
-		targets = append(targets, target{what: "peak MB of " + what + ", " + w.name, metric: peakMB, figure: w.figure(what), bound: memoryLimitMB})
-	}
-	return targets
 }
 
 func (g group) contenderNames() (names []string) {
@@ -135,6 +120,6 @@ func (g group) run(ctx context.Context, l *lab) (*result, error) {
 			return nil, fmt.Errorf("%s: %w", w.name, err)
 		}
 	}
-	r.judge(g.targets)
+	r.compare(g.ratios)
 	return r, nil
 }

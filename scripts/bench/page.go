@@ -49,12 +49,8 @@ func (r *result) markdown() string {
 		rows = append(rows, row)
 	}
 	text := "### " + r.Title + "\n\n" + table(rows)
-	if len(r.Verdicts) > 0 {
-		rows = [][]string{{"measure", "target", "found", "outcome"}}
-		for _, v := range r.Verdicts {
-			rows = append(rows, []string{v.What, v.Wanted, v.Got, v.Outcome})
-		}
-		text += table(rows)
+	if len(r.ratios) > 0 {
+		text += table(append([][]string{{"measure", "ratio"}}, r.ratios...))
 	}
 	return text
 }
@@ -110,6 +106,7 @@ func writeDocs(groups []group) error {
 	var results []*result
 	for _, g := range groups {
 		if r := saved[g.name]; r != nil {
+			r.compare(g.ratios)
 			results = append(results, r)
 		} else {
 			fmt.Printf("The group %s has not been run, and is left out.\n", g.name)

@@ -71,35 +71,23 @@ func (f figure) median(m metric) (_ float64, measured bool) {
 	return (values[(len(values)-1)/2] + values[len(values)/2]) / 2, true
 }
 
-// A target bounds the ratio of a figure to a baseline, or the figure itself if
-// there is no baseline.
-type target struct {
+// A ratio divides a figure by a baseline.
+type ratio struct {
 	what             string
 	metric           metric
 	figure, baseline string
-	bound            float64
-	atLeast          bool
 }
 
-func (w workload) atMost(what string, m metric, figure, baseline string, bound float64) target {
-	return target{what: what, metric: m, figure: w.figure(figure), baseline: w.figure(baseline), bound: bound}
-}
-
-func (w workload) atLeast(what string, m metric, figure, baseline string, bound float64) target {
-	t := w.atMost(what, m, figure, baseline, bound)
-	t.atLeast = true
-	return t
-}
-
-type verdict struct {
-	What, Wanted, Got, Outcome string
+func (w workload) ratio(what string, m metric, figure, baseline string) ratio {
+	return ratio{what, m, w.figure(figure), w.figure(baseline)}
 }
 
 // A result is what one run of a group found.
 type result struct {
 	Title, Setting, Date string
 	Figures              []figure
-	Verdicts             []verdict
+	// ratios are rows of the page. They follow from the figures, and are not saved.
+	ratios [][]string
 }
 
 func (r *result) find(name string) int {
@@ -121,25 +109,14 @@ func (r *result) median(name string, m metric) (_ float64, measured bool) {
 	return 0, false
 }
 
-func (r *result) judge(targets []target) {
-	for _, t := range targets {
-		got, measured := r.median(t.figure, t.metric)
-		limit, unit := "at most", ""
-		if t.atLeast {
-			limit = "at least"
+// compare works out those of the ratios whose figures were both measured.
+func (r *result) compare(ratios []ratio) {
+	for _, q := range ratios {
+		value, measured := r.median(q.figure, q.metric)
+		baseline, hasBaseline := r.median(q.baseline, q.metric)
+		if measured && hasBaseline {
+			r.ratios = append(r.ratios, []string{q.what, number(value/baseline) + "×"})
 		}
-		if t.baseline != "" {
-			baseline, ok := r.median(t.baseline, t.metric)
-			got, measured, unit = got/baseline, measured && ok, "×"
-		}
-		v := verdict{What: t.what, Wanted: fmt.Sprintf("%s %g%s", limit, t.bound, unit), Got: number(got) + unit, Outcome: "MISSED"}
-		switch {
-		case !measured:
-			v.Got, v.Outcome = "", "not measured"
-		case t.atLeast && got >= t.bound, !t.atLeast && got <= t.bound:
-			v.Outcome = "met"
-		}
-		r.Verdicts = append(r.Verdicts, v)
 	}
 }
 

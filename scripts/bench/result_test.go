@@ -5,7 +5,7 @@ import (
 	"testing"
 )
 
-func TestTargetsAreJudgedOnMedians(t *testing.T) {
+func TestRatiosCompareMediansThatWereMeasured(t *testing.T) {
 	w, r := workload{name: "w"}, &result{}
 	for _, value := range []float64{90, 1, 2} {
 		r.add(w.figure("ours"), sample{seconds: value})
@@ -13,26 +13,16 @@ func TestTargetsAreJudgedOnMedians(t *testing.T) {
 	for _, value := range []float64{5, 3} {
 		r.add(w.figure("peer"), sample{seconds: value})
 	}
-	r.judge([]target{
-		w.atMost("a", seconds, "ours", "peer", 0.5),
-		w.atMost("b", seconds, "ours", "peer", 0.4),
-		w.atLeast("c", seconds, "peer", "ours", 2),
-		w.atLeast("d", seconds, "peer", "ours", 3),
-		w.atMost("e", seconds, "skipped", "peer", 1),
-		w.atLeast("f", seconds, "ours", "skipped", 1),
-		{what: "g", metric: seconds, figure: w.figure("peer"), bound: 3},
+	r.compare([]ratio{
+		w.ratio("a", seconds, "ours", "peer"),
+		w.ratio("b", seconds, "peer", "ours"),
+		w.ratio("c", seconds, "skipped", "peer"),
+		w.ratio("d", seconds, "ours", "skipped"),
+		w.ratio("e", peakMB, "ours", "peer"),
 	})
-	want := []verdict{
-		{"a", "at most 0.5×", "0.50×", "met"},
-		{"b", "at most 0.4×", "0.50×", "MISSED"},
-		{"c", "at least 2×", "2.00×", "met"},
-		{"d", "at least 3×", "2.00×", "MISSED"},
-		{"e", "at most 1×", "", "not measured"},
-		{"f", "at least 1×", "", "not measured"},
-		{"g", "at most 3", "4.00", "MISSED"},
-	}
-	if !slices.Equal(r.Verdicts, want) {
-		t.Errorf("got %q, want %q", r.Verdicts, want)
+	want := [][]string{{"a", "0.50×"}, {"b", "2.00×"}}
+	if !slices.EqualFunc(r.ratios, want, slices.Equal) {
+		t.Errorf("got %q, want %q", r.ratios, want)
 	}
 }
 
