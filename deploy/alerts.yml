@@ -20,7 +20,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "Nothing publishes {{ $labels.unbottle_namespace }}, so its slot keeps the source's log."
+          summary: "Nothing publishes {{ $labels.unbottle_namespace }}, so its slot keeps the source's WAL."
 
       - alert: UnbottleProducerStalled
         expr: |
@@ -43,7 +43,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "The slot of {{ $labels.unbottle_namespace }} holds back {{ $value | humanize1024 }}B of log."
+          summary: "The slot of {{ $labels.unbottle_namespace }} holds back {{ $value | humanize1024 }}B of WAL."
 
       - alert: UnbottleSlotNearLimit
         expr: unbottle_producer_spare_bytes < unbottle_producer_retained_bytes / 3
@@ -80,7 +80,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Sink {{ $labels.sink }} sees no new marks: the producer is down or copying, or Kafka is out of reach."
+          summary: "Sink {{ $labels.sink }} sees no new marks: the producer is down or taking a snapshot, or Kafka is out of reach."
 
       - alert: UnbottleRetrying
         expr: |

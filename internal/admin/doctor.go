@@ -114,7 +114,7 @@ func (e *examination) checkRegistry(ctx context.Context) (string, error) {
 		return "it answers; the first producer will register the namespace (" + err.Error() + ")", nil
 	}
 	if err == nil && e.entry.Producer == nil {
-		e.add(Warning, "no producer is running, so the slot keeps the source's log: start one, or run `unbottle drop`")
+		e.add(Warning, "no producer is running, so the slot keeps the source's WAL: start one, or run `unbottle drop`")
 	}
 	return fmt.Sprintf("namespace %q has %d tables", e.Namespace, len(e.entry.Tables)), err
 }

@@ -122,7 +122,7 @@ func (e *examination) checkSlots(ctx context.Context, source *pgsource.Source, s
 	case spare < 1:
 		e.add(Problem, "no replication slot is free: "+more)
 	case spare < 2:
-		e.add(Warning, "copying a table again needs a second replication slot, and none would be free: "+more)
+		e.add(Warning, "a later snapshot needs a second replication slot, and none would be free: "+more)
 	}
 	if !server.SlotsLimited {
 		e.add(Warning, "nothing limits the WAL that a slot keeps, so a stopped producer can fill the disk: "+

@@ -88,7 +88,7 @@ func (n *Namespace) existingHead(ctx context.Context) (*wire.Mark, *wire.State, 
 	mark, state, err := n.head(ctx)
 	if err == nil && mark == nil {
 		err = retry.Permanentf("namespace %q is registered, but Kafka has no marks for it: check --brokers, "+
-			"or seed it again with `unbottle produce --reseed`", n.name)
+			"or start it over with `unbottle produce --reseed`", n.name)
 	}
 	return mark, state, err
 }

@@ -72,7 +72,7 @@ type ConsumerStatus struct {
 	Running  bool              `json:"running"`
 	Position unbottle.Position `json:"position"`
 	LSN      unbottle.LSN      `json:"lsn"`
-	// LagBytes is the source's log between it and the head, and LagSeconds the age
+	// LagBytes is the source's WAL between it and the head, and LagSeconds the age
 	// of the oldest published transaction that it has not handled.
 	LagBytes   int64   `json:"lag_bytes"`
 	LagSeconds float64 `json:"lag_seconds"`

@@ -197,14 +197,14 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 	}
 	s.gauge("sink_position_lsn", "Every commit before this LSN is in the target.", float64(sink.Position.LSN()), nil)
 	if !sink.Position.IsZero() {
-		s.gauge("sink_lag_bytes", "The source's log that is published but not yet in the target.", float64(status.Head-min(sink.Position.LSN(), status.Head)), nil)
+		s.gauge("sink_lag_bytes", "The source's WAL that is published but not yet in the target.", float64(status.Head-min(sink.Position.LSN(), status.Head)), nil)
 	}
 	behind := status.LagSeconds // all that is known of what has not been read
 	if !sink.PendingSince.IsZero() {
 		behind = max(behind, time.Since(sink.PendingSince).Seconds())
 	}
 	s.gauge("sink_lag_seconds", "The age of the oldest transaction that is published but not yet in the target.", behind, nil)
-	s.gauge("consumer_lag_bytes", "The source's log that is published but not yet read.", float64(status.LagBytes), nil)
+	s.gauge("consumer_lag_bytes", "The source's WAL that is published but not yet read.", float64(status.LagBytes), nil)
 	s.gauge("consumer_lag_seconds", "The time between the last mark read and the last one published.", status.LagSeconds, nil)
 	var held float64
 	holder := prometheus.Labels{"topic": "", "partition": ""}

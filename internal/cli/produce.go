@@ -58,7 +58,7 @@ func (a *app) produceCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "produce",
 		Short: "Publish a database to Kafka until stopped",
-		Long: `Copies every table at one consistent point, then streams the commits that follow.
+		Long: `Takes a snapshot of every table, then streams the commits that follow.
 It makes a publication and a replication slot in the source; the slot keeps the
 source's WAL while no producer runs, until "unbottle drop" removes it.
 
@@ -91,11 +91,11 @@ Start several with the same flags for failover: one works and the others wait.`,
 	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
-		"`policy` when a migration changes rows without logging them: copy the table again, or warn")
-	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), copy the database again")
+		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table) or warn")
+	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), start over with a snapshot of every table")
 	layoutFlag(flags, &cfg.Layout)
 	topicFlags(flags, &topics, &maxRowBytes)
-	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that copy a snapshot")
+	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that read a snapshot")
 	flags.StringVar(&cfg.SpillDir, "spill-dir", "", spillHelp)
 	flags.StringVar(&listen, "listen", "", listenHelp)
 	flags.StringVar(&cfg.SchemaRegistry, "schema-registry", "", "use Confluent's framing, with the registry at this `URL` (https://USER:PASSWORD@HOST)")
@@ -123,7 +123,7 @@ func (a *app) produce(ctx context.Context, cfg producer.Config, listen string) e
 	defer a.showProgress(ctx, func() progress {
 		switch stats := p.Stats(); stats.Phase {
 		case producer.PhaseCopying:
-			return progress{what: "copying", done: stats.CopiedRows, total: stats.EstimatedRows}
+			return progress{what: "taking a snapshot", done: stats.CopiedRows, total: stats.EstimatedRows}
 		case producer.PhaseStreaming:
 			return backlog.progress(int64(stats.Published), stats.LagBytes)
 		}

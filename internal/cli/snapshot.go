@@ -11,10 +11,10 @@ func (a *app) snapshotCommand() *cobra.Command {
 	var tables list
 	command := &cobra.Command{
 		Use:   "snapshot",
-		Short: "Have the producer copy tables again",
+		Short: "Have the producer take a snapshot",
 		Long: `With --tables, every consumer gets a snapshot that replaces those tables.
-Without, all tables are restated for consumers that start afterwards; running
-ones skip the copy. The stream waits while the producer copies.
+Without, it is of all tables, for consumers that start afterwards; running
+ones skip it. The stream waits while the snapshot is read.
 
 The command returns once the snapshot is in Kafka. If it is interrupted, the
 request still stands.`,
@@ -38,7 +38,7 @@ request still stands.`,
 			for _, table := range mark.Snapshot.Tables {
 				rows = append(rows, []string{table.Table.String(), formatCount(table.Rows)})
 			}
-			fmt.Fprintf(a.stdout, "Copied at %s:\n", mark.To)
+			fmt.Fprintf(a.stdout, "Snapshot at %s:\n", mark.To)
 			return printTable(a.stdout, rows)
 		},
 	}

@@ -119,7 +119,7 @@ func printStatus(w io.Writer, s admin.Status) error {
 	for _, t := range s.Tables {
 		position := t.LSN.String()
 		if t.Stale {
-			position = "STALE, awaiting a copy"
+			position = "STALE, awaiting a snapshot"
 		}
 		sections[2] = append(sections[2], []string{t.String(), t.Topic, strconv.Itoa(int(t.Partitions)), formatCount(t.TopicRecords), position})
 	}
@@ -154,7 +154,7 @@ func printWaits(w io.Writer, consumers []admin.ConsumerStatus) {
 func describeSlot(s *admin.SlotStatus) string {
 	switch {
 	case s == nil:
-		return "pass --source to see the log that it retains"
+		return "pass --source to see the WAL that it retains"
 	case s.Lost:
 		return s.Name + " is LOST: run `unbottle produce --reseed`"
 	}
@@ -162,5 +162,5 @@ func describeSlot(s *admin.SlotStatus) string {
 	if s.SpareBytes != nil {
 		limit = formatBytes(*s.SpareBytes) + " short of its limit"
 	}
-	return fmt.Sprintf("retains %s of log (%s), %s unpublished", formatBytes(s.RetainedBytes), limit, formatBytes(s.LagBytes))
+	return fmt.Sprintf("retains %s of WAL (%s), %s unpublished", formatBytes(s.RetainedBytes), limit, formatBytes(s.LagBytes))
 }
