@@ -63,6 +63,6 @@ func (n *Namespace) sayWaiting(ctx context.Context) {
 	if entry, err := n.registry.Lookup(ctx, n.name); err == nil && entry.Producer == nil {
 		n.log.Warn("no producer is running; the snapshot will be taken once one is")
 	} else {
-		n.log.Info("waiting for the producer to copy; its log shows the progress")
+		n.log.Info("waiting for the snapshot; the producer's log shows the progress")
 	}
 }
