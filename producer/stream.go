@@ -147,7 +147,7 @@ func (st *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	}
 	// Before it sends a partition's change as its root's, Postgres describes both.
 	if described != 0 && described != m.OID {
-		st.session.tables.SentViaRoot(r.route, described)
+		st.session.tables.SentViaRoot(r.route, described, st.commit)
 	}
 	before, after, err := st.session.tables.Rows(r.route, m, st.commit.LSN)
 	if err != nil {

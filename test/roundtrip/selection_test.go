@@ -10,6 +10,8 @@ import (
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/admin"
 	"github.com/unbottle/unbottle/internal/postgres/verify"
+	"github.com/unbottle/unbottle/internal/testenv"
+	"github.com/unbottle/unbottle/producer"
 )
 
 func TestPatternsChooseTablesAndCanChange(t *testing.T) {
@@ -126,6 +128,73 @@ func TestTablesThatLeaveAPublicationAndComeBackMissNoWrite(t *testing.T) {
 			report, err := verify.Run(t.Context(), verify.Options{Source: tr.source.URL, Target: tr.target.URL, Publication: "p", Logger: tr.cfg.Logger})
 			tr.must(err)
 			require.True(t, report.Equal, report.Text())
+		})
+	}
+}
+
+// Each of these partitions looks as if it had never been touched.
+func TestANewPartitionIsCopiedUnlessTheStreamHasAllItsPast(t *testing.T) {
+	const schema = `CREATE SCHEMA aside;
+		CREATE TABLE logs (day int PRIMARY KEY) PARTITION BY LIST (day); CREATE TABLE logs_1 PARTITION OF logs FOR VALUES IN (1);
+		CREATE TABLE aside.logs (day int PRIMARY KEY) PARTITION BY LIST (day); CREATE TABLE other_1 PARTITION OF aside.logs FOR VALUES IN (1);
+		CREATE TABLE bare (day int PRIMARY KEY) PARTITION BY LIST (day);`
+	for name, c := range map[string]struct{ publication, history, table, want string }{
+		"its parent is listed": {"FOR TABLE logs_1", `CREATE TABLE logs_2 PARTITION OF logs DEFAULT PARTITION BY LIST (day);
+			CREATE TABLE logs_21 PARTITION OF logs_2 DEFAULT; INSERT INTO logs VALUES (2); ALTER PUBLICATION p ADD TABLE logs_2`, "logs", "2"},
+		"it moves to a published schema": {"FOR TABLES IN SCHEMA public", `CREATE TABLE aside.other_2 PARTITION OF aside.logs DEFAULT;
+			INSERT INTO aside.logs VALUES (2); ALTER TABLE aside.other_2 SET SCHEMA public`, "aside.logs", "2"},
+		"its table left while it had no other": {"FOR TABLE bare", `ALTER PUBLICATION p DROP TABLE bare;
+			CREATE TABLE bare_1 PARTITION OF bare DEFAULT; INSERT INTO bare VALUES (2); ALTER PUBLICATION p ADD TABLE bare`, "bare", "2"},
+		"it is truncated as it is made": {"FOR TABLE logs WITH (publish_via_partition_root)", `BEGIN; SAVEPOINT s;
+			CREATE TABLE logs_2 PARTITION OF logs DEFAULT; INSERT INTO logs VALUES (3); TRUNCATE logs_2; INSERT INTO logs VALUES (2); COMMIT`, "logs", "2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := newTrip(t, "")
+			tr.needsPostgres(15)
+			tr.source.Exec(t, schema+"CREATE PUBLICATION p "+c.publication)
+			tr.cfg.Publication = "p"
+			tr.produce()()
+			tr.source.Exec(t, c.history)
+			tr.produce()
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			tr.assertQuery(tr.target, "TABLE "+c.table, c.want)
+		})
+	}
+}
+
+func TestAPartitionMadeInPlaceCausesNoCopy(t *testing.T) {
+	for _, options := range []string{"", " WITH (publish_via_partition_root)"} {
+		t.Run(options, func(t *testing.T) {
+			tr, at := lagging(t, func(cfg *producer.Config) {
+				cfg.Publication = "p"
+				(&testenv.DB{URL: cfg.Source}).Exec(t, "CREATE PUBLICATION p FOR TABLE logs"+options)
+			})
+			tr.source.Exec(t, "CREATE TABLE logs_2 PARTITION OF logs DEFAULT; INSERT INTO logs VALUES (2, 1)")
+			tr.produce()
+			tr.expect(at, "insert logs 2 1")
+		})
+	}
+}
+
+func TestALiveTableThatCanNoLongerBeReadNamesItsRemedy(t *testing.T) {
+	for spoil, remedy := range map[string]string{
+		"REVOKE SELECT ON a FROM {role}":          `GRANT SELECT ON public.a TO "{role}"`,
+		"ALTER TABLE a ENABLE ROW LEVEL SECURITY": `ALTER ROLE "{role}" BYPASSRLS`,
+	} {
+		t.Run(spoil, func(t *testing.T) {
+			tr := newTrip(t, "")
+			role := "reader_" + tr.source.Name
+			named := strings.NewReplacer("{role}", role).Replace
+			tr.source.Exec(t, named(`CREATE ROLE {role} LOGIN REPLICATION; CREATE TABLE a (id int PRIMARY KEY); INSERT INTO a VALUES (1);
+				GRANT SELECT ON a TO {role}; CREATE PUBLICATION p FOR TABLE a`))
+			tr.cfg.Source, tr.cfg.Publication = asRole(tr.source.URL, role), "p"
+			tr.produce()()
+			tr.source.Exec(t, named(spoil)+"; ALTER TABLE a ADD n int DEFAULT 7")
+			_ = tr.refusal(named(remedy))
+			tr.source.Exec(t, named(remedy))
+			tr.produce()
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			tr.assertEqual()
 		})
 	}
 }

@@ -92,6 +92,8 @@ type Storage struct {
 	// Definition changes whenever any column is altered.
 	Definition string `json:"definition"`
 
+	// Whole changes with how the table's root is published, and is empty if it is not.
+	Whole string `json:"whole,omitempty"`
 	// KeyWriter is the transaction that made the key's index.
 	KeyWriter    string       `json:"key_writer,omitempty"`
 	KeySettledAt unbottle.LSN `json:"key_settled_at,omitzero"`
@@ -110,6 +112,8 @@ type StoredLeaf struct {
 	Membership string `json:"membership"`
 	// Schemas changes if it leaves a published schema, even if it comes back.
 	Schemas string `json:"schemas,omitempty"`
+	// SettledAt is set for a new partition whose changes are sent as its root's.
+	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
 }
 
 // StoredColumn is a published column.

@@ -21,6 +21,9 @@ type Table struct {
 	Root *Relation
 	// Leaves are the published relations that hold its rows, by OID.
 	Leaves []*Leaf
+	// Whole is how the root is published, and with it every new partition. It is nil
+	// if only some partitions are.
+	Whole *Membership
 
 	major      int
 	columnList bool              // a publication's column list applies
@@ -52,6 +55,9 @@ func (c *Catalog) tables(p *Publication, chosen func(*Relation) bool) (tables []
 		t := &Table{Name: root.Name, OID: root.OID, Root: root, major: c.major}
 		t.collectLeaves([]*Relation{root}, p)
 		whole, published := p.membershipOf([]*Relation{root})
+		if published {
+			t.Whole = new(whole)
+		}
 		if len(t.Leaves) > 0 {
 			slices.SortFunc(t.Leaves, func(a, b *Leaf) int { return cmp.Compare(a.OID, b.OID) })
 			whole = t.Leaves[0].Membership

@@ -2,6 +2,7 @@ package pgsource
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
@@ -63,6 +64,8 @@ func (s *Snapshot) Lock(ctx context.Context, policy pgcatalog.Policy, tables []*
 		switch pgdial.Code(err) {
 		case "55P03", "40P01", "42P01", "3F000", "42703": // locked, or no longer there
 			return fmt.Errorf("%w: %s: %s", ErrSnapshotOutrun, t.Name, err.Error())
+		case "42501": // a privilege or a policy has changed since it went live
+			return errors.Join(fmt.Errorf("read %s: %w", t.Name, err), errors.Join(t.Problems(s.Conn.Config().User)...))
 		default:
 			if err != nil {
 				return fmt.Errorf("read %s: %w", t.Name, err)

@@ -38,7 +38,7 @@ func missedRows(look Look, table *pgcatalog.Table, was wire.Storage) string {
 		before, known := was.Leaves[leaf.OID]
 		now := storedLeaf(leaf)
 		switch {
-		case !known && !publishedFromBirth(leaf) && !look.Empty[leaf.OID]:
+		case !known && !publishedFromBirth(table, leaf, was) && !look.Empty[leaf.OID]:
 			return fmt.Sprintf("partition %s joined it, perhaps with rows", leaf.Name)
 		case leaf.Identity == "f" && len(table.Key) > 0 && keyChanged(table, was):
 			return "it has a new key, by which consumers do not know its rows"

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 )
@@ -28,9 +29,14 @@ func (t *Tables) holdIfOncePartition(sent *pgsource.Relation, commit unbottle.LS
 
 // SentViaRoot checks the partition whose changes come under a route's relation. If
 // it has left since, its rows have gone to the wrong table for good.
-func (t *Tables) SentViaRoot(route *Route, partition uint32) {
+func (t *Tables) SentViaRoot(route *Route, partition uint32, commit wire.Commit) {
 	root := route.Table.Table
-	if _, kept := t.live[root].Storage.Leaves[partition]; kept {
+	if leaf, kept := t.live[root].Storage.Leaves[partition]; kept {
+		// The transaction that makes a partition truncates it without a new file.
+		r := t.seen.Catalog.Relation(partition)
+		if r != nil && commit.LSN < leaf.SettledAt && mayHaveCreated(commit.XID, r) {
+			t.goStale(root, "a partition may have been truncated as it was made, which the publication does not send")
+		}
 		return
 	}
 	t.goStale(root, "it had a partition that has come and gone")
@@ -59,10 +65,11 @@ func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
 		if !t.isLive(table) || t.isStale(table.Name) {
 			continue
 		}
+		was := t.live[table.Name].Storage
 		for _, leaf := range table.Leaves {
-			_, known := t.live[table.Name].Storage.Leaves[leaf.OID]
+			_, known := was.Leaves[leaf.OID]
 			// TRUNCATE and VACUUM give pages back, so after them the size proves nothing.
-			if !known && !publishedFromBirth(leaf) && leaf.File == leaf.OID && leaf.Rows < 0 {
+			if !known && !publishedFromBirth(table, leaf, was) && leaf.File == leaf.OID && leaf.Rows < 0 {
 				oids = append(oids, leaf.OID)
 			}
 		}

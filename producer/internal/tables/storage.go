@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/unbottle/unbottle"
@@ -20,10 +21,16 @@ func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt un
 		OID: table.OID, Attributes: len(table.Root.Attributes), Definition: definition(table),
 		Leaves: map[uint32]wire.StoredLeaf{}, Columns: map[int16]wire.StoredColumn{},
 		Key: table.Key, KeyWriter: table.Root.KeyMadeBy, KeySettledAt: was.KeySettledAt,
-		DropsSettledAt: was.DropsSettledAt,
+		DropsSettledAt: was.DropsSettledAt, Whole: wholeMembership(table),
 	}
 	for _, leaf := range table.Leaves {
-		now.Leaves[leaf.OID] = storedLeaf(leaf)
+		stored := storedLeaf(leaf)
+		if before, known := was.Leaves[leaf.OID]; known {
+			stored.SettledAt = before.SettledAt
+		} else if leaf.Sender != leaf.Relation {
+			stored.SettledAt = settledAt
+		}
+		now.Leaves[leaf.OID] = stored
 	}
 	if keyChanged(table, was) {
 		now.KeySettledAt = settledAt
@@ -108,7 +115,25 @@ func neverMoved(r *pgcatalog.Relation) bool {
 }
 
 // publishedFromBirth reports whether a partition has been published through its
-// table for as long as it has been there.
-func publishedFromBirth(leaf *pgcatalog.Leaf) bool { return !leaf.Listed && bornInPlace(leaf) }
+// table for as long as it has been there, which is since the last description.
+func publishedFromBirth(table *pgcatalog.Table, leaf *pgcatalog.Leaf, was wire.Storage) bool {
+	allAlong := table.Whole != nil && (was.Whole == wholeMembership(table) || fromFirstRelease(was))
+	return allAlong && !leaf.Listed && bornInPlace(leaf)
+}
+
+func wholeMembership(table *pgcatalog.Table) string {
+	if table.Whole == nil || !table.Root.Partitioned {
+		return ""
+	}
+	return digest(table.Whole.Entries + " " + table.Whole.Schemas)
+}
+
+// mayHaveCreated reports whether a relation may have been made by a transaction or
+// by one of its subtransactions, whose ids are higher.
+func mayHaveCreated(xid uint32, r *pgcatalog.Relation) bool {
+	text, _, _ := strings.Cut(r.CreatedBy, ".")
+	creator, err := strconv.ParseUint(text, 10, 32)
+	return err != nil || int32(uint32(creator)-xid) >= 0
+}
 
 func digest(text string) string { return fmt.Sprintf("%.8x", sha256.Sum256([]byte(text))) }
