@@ -5,11 +5,11 @@ package producer
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
-	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/encode"
 	"github.com/unbottle/unbottle/producer/internal/tables"
@@ -34,7 +34,7 @@ func (st *streamer) described(r *pgsource.Relation) {
 func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation, error) {
 	s, r := st.session, st.relations[oid]
 	if r == nil {
-		return nil, retry.Permanentf("the source sent a change to relation %d without describing it", oid)
+		return nil, fmt.Errorf("the source sent a change to relation %d without describing it", oid)
 	}
 	if r.look == s.tables.Looks() {
 		return r, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // MirrorOptions says what [Mirror] may do beyond applying changes.
@@ -167,5 +168,6 @@ type DriftError struct {
 
 func (e *DriftError) Error() string {
 	return fmt.Sprintf("the target has drifted from the source: cannot %s %s %s for the commit at %s (xid %d): %s; "+
-		"run `unbottle snapshot --tables %[2]s` and then `unbottle apply --repair %[2]s`", e.Op, e.Table, e.Key, e.LSN, e.XID, e.Reason)
+		"run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[7]s`",
+		e.Op, e.Table, e.Key, e.LSN, e.XID, e.Reason, suggest.ShellWord(e.Table.String()))
 }

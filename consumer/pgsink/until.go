@@ -51,7 +51,7 @@ func (l *limit) afterEnd(at unbottle.Position) (sinkstate.Restart, error) {
 	case l.hold != 0 && sinkstate.Reached(at, l.hold):
 		return sinkstate.Held, nil
 	case l.until != 0:
-		return "", retry.Permanentf("the source ended at %s, before Until (%s)", at.LSN(), l.until)
+		return "", retry.Permanentf("the source ended at %s, before Until (%s): give a source that goes on to there, or an earlier Until", at.LSN(), l.until)
 	}
 	return "", nil
 }

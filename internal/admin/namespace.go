@@ -4,7 +4,6 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
@@ -97,6 +96,7 @@ func checkSameSource(namespace string, was, is wire.Source) error {
 	if was.SystemID == is.SystemID && was.Database == is.Database {
 		return nil
 	}
-	return retry.Permanent(fmt.Errorf("namespace %q belongs to database %q of system %s, but the source given is database %q of system %s",
-		namespace, was.Database, was.SystemID, is.Database, is.SystemID))
+	return retry.Permanentf("namespace %q belongs to database %q of system %s, but the source given is database %q of system %s: "+
+		"check --source and --namespace; a restored or upgraded successor takes the namespace over with `unbottle produce --reseed`",
+		namespace, was.Database, was.SystemID, is.Database, is.SystemID)
 }

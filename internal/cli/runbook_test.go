@@ -2,6 +2,7 @@ package cli
 
 import (
 	"encoding/json"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -164,4 +165,29 @@ func TestProducerFindsThePrimaryAmongHosts(t *testing.T) {
 	p.source.Exec(t, "INSERT INTO orders VALUES (2)")
 	p.applyAll("").Exits(exitOK)
 	p.awaitMirror()
+}
+
+func TestRemediesForQuotedNamesSurviveAShell(t *testing.T) {
+	p := newPipeline(t)
+	// argument returns what a shell makes of the text that follows a flag in a message.
+	argument := func(message, flag, end string) string {
+		_, text, _ := strings.Cut(message, flag+" ")
+		text, _, _ = strings.Cut(text, end)
+		word, err := exec.Command("sh", "-c", "printf %s "+text).Output()
+		require.NoError(t, err)
+		return string(word)
+	}
+	p.source.Exec(t, `CREATE TABLE "Cart's" (id int PRIMARY KEY, "Sum" numeric); INSERT INTO "Cart's" VALUES (1, 1)`)
+	p.target.Exec(t, `CREATE TABLE "Cart's" (id int PRIMARY KEY, "Sum" numeric(5, 2))`)
+	p.stream("")
+	accept := " --accept-loss " + argument(p.run("doctor SOURCE TARGET").Exits(exitFound).Stdout(), "--accept-loss", " allows")
+	p.applyAll(accept).Exits(exitOK)
+	equal(t, "the cart", p.target.Query(t, `TABLE "Cart's"`), "1|1.00")
+
+	p.target.Exec(t, `DELETE FROM "Cart's"`)
+	p.source.Exec(t, `UPDATE "Cart's" SET "Sum" = 2`)
+	drift := p.applyAll(accept).Exits(exitBroken).Output()
+	p.run("snapshot --tables " + argument(drift, "snapshot --tables", "`")).Exits(exitOK)
+	p.applyAll(accept + " --repair " + argument(drift, "--repair", "`")).Exits(exitOK)
+	equal(t, "the cart", p.target.Query(t, `TABLE "Cart's"`), "1|2.00")
 }

@@ -1,4 +1,5 @@
-// Package suggest finds what someone who mistyped a name may have meant.
+// Package suggest finds what someone who mistyped a name may have meant, and
+// quotes the commands that messages suggest.
 package suggest
 
 import (

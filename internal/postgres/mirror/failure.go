@@ -14,6 +14,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/retry"
+	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // Conflict is a change that does not fit the target's rows.
@@ -95,7 +96,8 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 			return e.conflict(fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)), nil
 		}
 		// Nothing in the stream says whether the source has this constraint too.
-		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[1]s`; %s", name, remedy)
+		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[1]s`; %s",
+			suggest.ShellWord(name.String()), remedy)
 	}
 	return Outcome{}, retry.Permanentf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; %s",
 		e.change.Op, name, e.binding.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err), remedy)
@@ -145,14 +147,4 @@ func printable(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
-}
-
-var plainWord = regexp.MustCompile(`^[\w.-]+$`)
-
-// shellWord quotes an argument of a command that a message suggests.
-func shellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(printable(text), "'", `'\''`) + "'"
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // need is a reason for which the target's table cannot take the source's rows as
@@ -125,5 +126,5 @@ func (m migration) columnName(column string) string {
 }
 
 func (m migration) howToAccept(column string) string {
-	return "--accept-loss " + m.columnName(column) + " allows that"
+	return "--accept-loss " + suggest.ShellWord(m.columnName(column)) + " allows that"
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
+	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // owner judges which tables a sink may write to, and which it may empty.
@@ -53,7 +54,7 @@ func (o owner) trespasses(targets []*table, claims map[unbottle.TableName]sinkst
 			}
 			problems = append(problems, Problem{Text: fmt.Sprintf("%s belongs to sink %q: leave %s out of this sink's --tables, or use another database; "+
 				"to hand it over, stop that sink and run `unbottle position --sink %s --release %s`",
-				what, claim.Sink, t.name, shellWord(claim.Sink), shellWord(name.String()))})
+				what, claim.Sink, t.name, suggest.ShellWord(claim.Sink), suggest.ShellWord(name.String()))})
 		}
 	}
 	return problems
@@ -103,7 +104,7 @@ func (o owner) otherNamespace(enrolled sinkstate.Enrolment, namespace string) []
 		return nil
 	}
 	return []Problem{{Text: fmt.Sprintf("sink %q mirrors the namespace %q, not %q: give this one another name with --sink, "+
-		"or start it afresh with `unbottle position --sink %s --reset`", o.sink, enrolled.Namespace, namespace, shellWord(o.sink))}}
+		"or start it afresh with `unbottle position --sink %s --reset`", o.sink, enrolled.Namespace, namespace, suggest.ShellWord(o.sink))}}
 }
 
 func (t *Target) owner() owner {

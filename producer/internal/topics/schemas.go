@@ -43,7 +43,7 @@ func (s *Schemas) Store(ctx context.Context, table *unbottle.Table, live wire.Li
 	}
 	codec, err := rowcodec.NewEncoder(s.topics.cfg.Namespace, table)
 	if err != nil {
-		return nil, retry.Permanentf("table %s: %w", table.TableName, err)
+		return nil, retry.Permanentf("table %s: %w; a change that is in the WAL keeps its names, and leaving the table out with --exclude gets past it", table.TableName, err)
 	}
 	topic, err := s.topics.ensure(ctx, live.Topic)
 	if err != nil {
