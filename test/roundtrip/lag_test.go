@@ -211,3 +211,29 @@ func TestATypeThatIsAlteredUnderASnapshotLeavesItsTablesStale(t *testing.T) {
 		})
 	}
 }
+
+// A keyless table's rows are found by all their values, so also by a column that is about to go.
+func TestADroppedColumnsTypeMayHaveBeenAltered(t *testing.T) {
+	const write = "; UPDATE keyless SET n = 2; "
+	for name, c := range map[string]struct {
+		history string
+		copied  bool
+	}{
+		"composite":      {"ALTER TYPE span ADD ATTRIBUTE y int" + write + "DROP TYPE span CASCADE", true},
+		"enum":           {"ALTER TYPE size RENAME VALUE 's' TO 'small'" + write + "ALTER TABLE keyless DROP size", true},
+		"unaltered enum": {write + "ALTER TABLE keyless DROP size", false},
+		"no write":       {"DROP TYPE span CASCADE" + write, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := newTrip(t, "")
+			tr.source.Exec(t, `CREATE TYPE span AS (x int); CREATE TYPE size AS ENUM ('s'); CREATE TABLE keyless (n int, span span, size size);
+				ALTER TABLE keyless REPLICA IDENTITY FULL; INSERT INTO keyless VALUES (1, '(1)', 's')`)
+			tr.produce()()
+			tr.source.Exec(t, c.history)
+			tr.produce()
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			tr.assertQuery(tr.target, "SELECT n FROM keyless", "2")
+			require.Equal(t, c.copied, strings.Contains(tr.log.String(), "a table is stale"))
+		})
+	}
+}

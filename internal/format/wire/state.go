@@ -102,6 +102,8 @@ type Storage struct {
 	DropsSettledAt unbottle.LSN `json:"drops_settled_at,omitzero"`
 	// Types holds the enums and composites that the columns use, by OID.
 	Types map[uint32]StoredType `json:"types,omitempty"`
+	// LostTypesAt is where a column had been dropped whose type may have been altered first.
+	LostTypesAt unbottle.LSN `json:"lost_types_at,omitzero"`
 }
 
 // StoredLeaf is a relation that holds rows.

@@ -7,7 +7,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// Type is a user's type that some column uses, directly or inside another.
+// Type is a user's type that some column uses, directly or inside another, or any
+// enum, which a dropped column may have used.
 type Type struct {
 	OID  uint32
 	Kind TypeKind
@@ -46,6 +47,8 @@ const typesQuery = `
 WITH RECURSIVE used (oid, part) AS (
   SELECT DISTINCT 0::oid, a.atttypid FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
   WHERE a.attrelid >= 16384 AND a.atttypid >= 16384 AND ` + userTables + `
+  UNION
+  SELECT 0::oid, enumtypid FROM pg_enum
   UNION
   SELECT t.oid, p.part FROM used u JOIN pg_type t ON t.oid = u.part, LATERAL (
     SELECT unnest(ARRAY[t.typbasetype, t.typelem])

@@ -51,6 +51,7 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	if sent.FullIdentity { // Postgres then does not say which columns are the key
 		route.Key = table.Key
 	}
+	isDropped := func(c pgcatalog.Column) bool { return !slices.Contains(table.ColumnNames(), c.Name) }
 	switch {
 	case t.isStale(name):
 	case table.OID == sent.OID && sent.Name != name:
@@ -59,6 +60,8 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 		t.goStale(name, "it has a new key, which rows that are still in the stream may not keep to")
 	case !sentAsNamed(sent.Columns, commit, t.seen.Catalog.Relation(sent.OID), table, stored):
 		t.report(name, rewrite("it was written to with columns that have since been renamed, retyped or replaced"))
+	case commit < stored.LostTypesAt && slices.ContainsFunc(sent.Columns, isDropped):
+		t.report(name, rewrite("it was written to with a column that has since been dropped, and whose type may have been altered"))
 	default:
 		route.checks = valueChecks(t.seen.Catalog, route.Columns, commit, stored)
 	}

@@ -55,6 +55,10 @@ func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt un
 		now.DropsSettledAt = settledAt
 	}
 	now.Types = t.describeTypes(table, was, settledAt)
+	now.LostTypesAt = was.LostTypesAt
+	if t.lostType(was, now) {
+		now.LostTypesAt = settledAt
+	}
 	return now
 }
 

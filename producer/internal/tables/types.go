@@ -68,6 +68,21 @@ func changedType(catalog *pgcatalog.Catalog, table *pgcatalog.Table, was wire.St
 	return ""
 }
 
+// lostType reports whether a type has gone with its column, and cannot be proved to
+// have stayed as it was until then.
+func (t *Tables) lostType(was, now wire.Storage) bool {
+	for oid, before := range was.Types {
+		if _, used := now.Types[oid]; used {
+			continue
+		}
+		found := t.seen.Catalog.AlterableTypes(oid)
+		if len(found) == 0 || digestMembers(found[0].Members) != before.Digest || t.sent < before.SettledAt {
+			return true
+		}
+	}
+	return false
+}
+
 // valueCheck proves that a column's values are printed as they would be now.
 type valueCheck struct {
 	column int
