@@ -105,3 +105,15 @@ func TestMetricsAndHealthOfActiveAndStandby(t *testing.T) {
 	p.source.Exec(t, "INSERT INTO items SELECT generate_series(1, 20000)")
 	p.eventually("the slot to grow", func() bool { return metric(producers[1], "producer_retained_bytes") > 1<<20 })
 }
+
+func TestStatusAndMetricsShowATableThatIsLeftOut(t *testing.T) {
+	p := newPipeline(t)
+	address := freeAddress(t)
+	p.stream("--listen " + address)
+	p.source.Exec(t, "CREATE TABLE log (line text)")
+	p.eventually("the metric to count it", func() bool { return metric(address, "producer_tables_left_out") == 1 })
+	p.run("status").Exits(exitOK, "LEFT OUT", "no usable replica identity on public.log")
+	p.source.Exec(t, "ALTER TABLE log ADD PRIMARY KEY (line)")
+	p.eventually("the metric to drop it", func() bool { return metric(address, "producer_tables_left_out") == 0 })
+	p.run("status").Exits(exitOK).Omits("LEFT OUT")
+}
