@@ -37,13 +37,18 @@ type Transaction struct {
 	// until a transaction comes with no stale tables.
 	Stale []TableName
 
+	// Joining lists tables that a later snapshot will bring, and whose changes are
+	// not delivered until then. Those that are not also Stale were added by the
+	// user's choice, so nothing need wait for them.
+	Joining []TableName
+
 	// Altered lists tables that have gained or lost columns while no row changed, so
 	// a new column is NULL in each. It is for readers that cannot wait for the table's
 	// next change, and may come before changes that still have the old columns.
 	Altered []*Table
 
 	// Idle marks a report of progress that has no changes, and only a Position,
-	// Stale and Altered. The consumer's Follow yields these, and its Transactions does not.
+	// Stale, Joining and Altered. The consumer's Follow yields these, and its Transactions does not.
 	Idle bool
 }
 

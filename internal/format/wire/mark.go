@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -24,9 +25,12 @@ const (
 	KindOpen MarkKind = "open"
 	// KindStream covers the commits in [From, To), of which there may be none.
 	KindStream MarkKind = "stream"
-	// KindSnapshot covers a copy of some tables as they were at To. State and
-	// Snapshot are set. No commit in [From, To) has records. Where the copy seeds
-	// the namespace with a new slot, To may be anywhere, even before From.
+	// KindChunk covers rows of backfills, which are true at To. Chunks is set, and
+	// no commit in [From, To) has records.
+	KindChunk MarkKind = "chunk"
+	// KindSnapshot gives the whole content of some tables at To. State and Snapshot
+	// are set. No commit in [From, To) has records. In version 1, a reseeding's To
+	// may be anywhere, even before From.
 	KindSnapshot MarkKind = "snapshot"
 )
 
@@ -50,20 +54,25 @@ type Mark struct {
 	StateAt int64 `json:"state_at"`
 	BaseAt  int64 `json:"base_at"`
 
-	// Stale lists the tables that await a copy during this mark's transactions.
+	// Seeding is set from a new slot's start until the snapshot of all tables. Such a
+	// mark matters only to that snapshot's fold, and its To may be before its From.
+	Seeding bool `json:"seeding,omitempty"`
+	// Joining lists the tables that consumers do not have yet. Their records are for
+	// the fold, and are not delivered.
+	Joining []unbottle.TableName `json:"joining,omitempty"`
+	// Stale lists the tables that await a snapshot during this mark's transactions.
 	Stale []unbottle.TableName `json:"stale,omitempty"`
 	// Incomplete lists tables that may lack rows until Stale is empty again, and
-	// that need no copy: one of the stale ones may have been their partition.
+	// that need no snapshot: one of the stale ones may have been their partition.
 	Incomplete []unbottle.TableName `json:"incomplete,omitempty"`
-	// Altered lists tables whose columns have changed with no copy.
+	// Altered lists tables whose columns have changed with no snapshot.
 	Altered  []AlteredTable `json:"altered,omitempty"`
 	State    *State         `json:"state,omitempty"`
+	Chunks   []Chunk        `json:"chunks,omitempty"` // at most one for a table
 	Snapshot *Snapshot      `json:"snapshot,omitempty"`
 
 	// Digest is the checksum of the stored bytes, set by ParseMark.
 	Digest uint32 `json:"-"`
-
-	unknownField error
 }
 
 // Commit identifies a source transaction.
@@ -93,7 +102,7 @@ type AlteredTable struct {
 	Prefix []byte             `json:"prefix"`
 }
 
-// Snapshot says what a snapshot mark's runs hold.
+// Snapshot says which tables a snapshot mark replaces and removes.
 type Snapshot struct {
 	Tables  []CopiedTable        `json:"tables"`
 	Removed []unbottle.TableName `json:"removed,omitempty"`
@@ -104,7 +113,10 @@ type CopiedTable struct {
 	Table  unbottle.TableName `json:"table"`
 	Topic  string             `json:"topic"`
 	Prefix []byte             `json:"prefix"` // its schema's key in _schemas
-	Rows   int64              `json:"rows"`
+	// BegunAt is that of the backfill whose fold is the table's content. Without it,
+	// the content is the Rows records that the table has in this mark's own runs.
+	BegunAt *int64 `json:"begun_at,omitempty"`
+	Rows    int64  `json:"rows"`
 	// Restated means that the stream has already delivered exactly these rows, so
 	// only a consumer that starts at this mark reads them.
 	Restated bool `json:"restated,omitempty"`
@@ -156,11 +168,15 @@ func (m *Mark) check() error {
 		return errors.New("the mark has no kind")
 	case m.Previous >= m.At || m.Epoch > m.At || m.StateAt > m.At || m.BaseAt > m.At || m.StateAt < 0:
 		return errors.New("the mark points ahead of itself")
-	case m.To < m.From && m.Kind != KindSnapshot:
+	case m.To < m.From && m.Kind != KindSnapshot && !m.Seeding:
 		return errors.New("the mark ends before it starts")
-	case (m.State != nil) != (m.StateAt == m.At), m.State == nil && m.Kind != KindStream,
-		(m.Snapshot != nil) != (m.Kind == KindSnapshot):
+	case (m.State != nil) != (m.StateAt == m.At), m.State == nil && m.Kind != KindStream && m.Kind != KindChunk,
+		(m.Snapshot != nil) != (m.Kind == KindSnapshot), (len(m.Chunks) > 0) != (m.Kind == KindChunk), m.Seeding && m.Snapshot != nil:
 		return errors.New("the mark's parts do not fit its kind")
+	case m.Snapshot != nil && slices.ContainsFunc(m.Snapshot.Tables, func(t CopiedTable) bool {
+		return t.BegunAt != nil && (*t.BegunAt < 0 || *t.BegunAt >= m.At)
+	}):
+		return errors.New("the mark's backfill does not begin before it")
 	}
 	for _, run := range m.Runs {
 		if run.Partition < 0 || run.First < 0 || run.Last < run.First || run.Records != run.Last-run.First+1 ||

@@ -7,11 +7,11 @@ import (
 	"github.com/unbottle/unbottle"
 )
 
-// Request asks the producer for a snapshot. It is served by the first snapshot
-// mark whose State.NextRequest is past it.
+// Request asks the producer for a snapshot. It is taken up by the first state
+// whose NextRequest is past it, and served by the snapshots from that mark on.
 type Request struct {
 	Version int `json:"version"` // the lowest that can serve it, set by Encode
-	// Tables are copied to replace what consumers have. If there are none, all
+	// Tables are read again to replace what consumers have. If there are none, all
 	// tables are restated for new consumers.
 	Tables []unbottle.TableName `json:"tables,omitempty"`
 }

@@ -28,7 +28,7 @@ func (id *NamespaceID) UnmarshalText(text []byte) error {
 type State struct {
 	Source   Source `json:"source"`
 	Timeline uint32 `json:"timeline"`
-	// Slot is empty until the first snapshot counts.
+	// Slot is empty until it has been made.
 	Slot        string `json:"slot,omitempty"`
 	Publication string `json:"publication"`
 	// OwnsPublication is set if the producer made the publication and keeps it.
@@ -36,9 +36,19 @@ type State struct {
 	// Everything is set while every table is published from its birth.
 	Everything  bool `json:"everything,omitempty"`
 	SingleTopic bool `json:"single_topic,omitempty"`
-	// NextRequest is the first offset of _requests that has not been served.
-	NextRequest int64       `json:"next_request"`
-	Tables      []LiveTable `json:"tables"`
+	// Patterns are those that Tables fulfil. The first release did not store them.
+	Patterns *Patterns `json:"patterns,omitempty"`
+	// NextRequest is the first offset of _requests that has not been taken up. Those
+	// before it are served, or are owed as Requested or Restating.
+	NextRequest int64                `json:"next_request"`
+	Requested   []unbottle.TableName `json:"requested,omitempty"`
+	Restating   bool                 `json:"restating,omitempty"`
+	// Tables are those that consumers have. Joining are those whose records are
+	// written only for a snapshot to come.
+	Tables    []LiveTable    `json:"tables"`
+	Joining   []LiveTable    `json:"joining,omitempty"`
+	Backfills []Backfill     `json:"backfills,omitempty"`
+	Stalled   []StalledTable `json:"stalled,omitempty"`
 	// LeftOut is for people to read.
 	LeftOut []LeftOutTable `json:"left_out,omitempty"`
 	// Upstream is set if the source is itself a mirror. It lists, for each replication
@@ -83,7 +93,7 @@ type Storage struct {
 	OID uint32 `json:"oid"`
 	// Leaves holds the table itself, or each of its leaf partitions, by OID.
 	Leaves map[uint32]StoredLeaf `json:"leaves"`
-	// Columns holds, by number, every column published since the last copy.
+	// Columns holds, by number, every column published since the last snapshot.
 	Columns map[int16]StoredColumn `json:"columns"`
 	// Attributes counts all columns, also the dropped and the unpublished.
 	Attributes int `json:"attributes"`

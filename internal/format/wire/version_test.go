@@ -18,11 +18,11 @@ func TestMarksGetTheLowestVersion(t *testing.T) {
 
 func TestNewerMarksAreNotDamage(t *testing.T) {
 	for _, value := range []string{
-		`{"version":2,"at":5,"kind":"stream"}`,
-		`{"runs":"changed","from":7,"version":2,"at":5}`,
-		`{"to":"changed","version":2,"at":5}`,
-		`{"version":1,"at":5,"kind":"chunk"}`,
-		`{"version":1,"at":5,"runs":"changed","kind":"chunk"}`,
+		`{"version":3,"at":5,"kind":"stream"}`,
+		`{"runs":"changed","from":7,"version":3,"at":5}`,
+		`{"to":"changed","version":3,"at":5}`,
+		`{"version":1,"at":5,"kind":"later"}`,
+		`{"version":1,"at":5,"runs":"changed","kind":"later"}`,
 	} {
 		_, err := ParseMark([]byte(value), 5)
 		require.ErrorIs(t, err, ErrNewerFormat, value)
@@ -49,14 +49,15 @@ func TestAddedFieldsAreReadButNotCarriedOn(t *testing.T) {
 	} {
 		stored := string(encoded(t, c.mark))
 		require.Contains(t, stored, c.after)
-		parsed, err := ParseMark([]byte(strings.Replace(stored, c.after, c.after+`"added":true,`, 1)), c.mark.At)
+		added := []byte(strings.Replace(stored, c.after, c.after+`"added":true,`, 1))
+		parsed, err := ParseMark(added, c.mark.At)
 		require.NoError(t, err, c.after)
 		require.Equal(t, stored, string(encoded(t, parsed)), c.after)
 		if !c.carried {
-			require.NoError(t, parsed.CheckCarriable(), c.after)
+			require.NoError(t, CheckCarriable(added), c.after)
 			continue
 		}
-		require.ErrorIs(t, parsed.CheckCarriable(), ErrNewerFormat, c.after)
-		require.ErrorContains(t, parsed.CheckCarriable(), `"added"`, c.after)
+		require.ErrorIs(t, CheckCarriable(added), ErrNewerFormat, c.after)
+		require.ErrorContains(t, CheckCarriable(added), `"added"`, c.after)
 	}
 }

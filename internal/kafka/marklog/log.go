@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -67,6 +68,24 @@ func (l *Log) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) {
 		return nil, err
 	}
 	return stated.State, nil
+}
+
+// StateWithProgress is State with the backfills' progress as of the mark itself.
+func (l *Log) StateWithProgress(ctx context.Context, mark *wire.Mark) (*wire.State, error) {
+	state, err := l.State(ctx, mark)
+	if err != nil || len(state.Backfills) == 0 {
+		return state, err
+	}
+	progress := map[unbottle.TableName]wire.Progress{}
+	for later, err := range l.Between(ctx, mark.StateAt, mark.At+1) {
+		if err != nil {
+			return nil, err
+		}
+		for _, chunk := range later.Chunks {
+			progress[chunk.Table] = chunk.Progress
+		}
+	}
+	return state.WithProgress(progress), nil
 }
 
 // stated returns the mark that holds a mark's state.

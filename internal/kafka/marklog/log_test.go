@@ -58,7 +58,7 @@ func (f fixture) appendRaw(values ...string) {
 }
 
 func damaged(at int) string { return fmt.Sprintf(`{"version":1,"at":%d,"kind":"stream","to":7}`, at) }
-func newer(at int) string   { return fmt.Sprintf(`{"version":2,"at":%d}`, at) }
+func newer(at int) string   { return fmt.Sprintf(`{"version":9,"at":%d}`, at) }
 
 func requireLoss(t *testing.T, err error, offset int64) {
 	t.Helper()
@@ -176,7 +176,7 @@ func TestFollowerHandsOverWhatIsSoundBeforeItStops(t *testing.T) {
 		check  func(*testing.T, error)
 	}{
 		"a newer version": {newer(2), requireUpgrade},
-		"an unknown kind": {`{"version":1,"at":2,"kind":"chunk"}`, requireUpgrade},
+		"an unknown kind": {`{"version":1,"at":2,"kind":"later"}`, requireUpgrade},
 		"damage":          {damaged(2), func(t *testing.T, err error) { requireLoss(t, err, 2) }},
 		"a gap":           {`{"version":1,"at":2,"kind":"stream"}`, func(t *testing.T, err error) { requireLoss(t, err, 2) }},
 	} {

@@ -3,6 +3,7 @@ package marklog
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
@@ -32,14 +33,20 @@ func (l *Log) CheckWritable(ctx context.Context, last *wire.Mark) error {
 	if last == nil {
 		return nil
 	}
-	if err := last.CheckCarriable(); err != nil {
-		return l.refuse(err)
-	}
-	stated, err := l.stated(ctx, last)
-	if err != nil {
+	if _, err := l.stated(ctx, last); err != nil {
 		return err
 	}
-	return l.refuse(stated.CheckCarriable())
+	for _, offset := range slices.Compact([]int64{last.At, last.StateAt}) {
+		for record, err := range l.client.Scan(ctx, l.partition.Topic, offset, offset+1) {
+			if err == nil {
+				err = l.refuse(wire.CheckCarriable(record.Value))
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // Open starts an epoch with a mark at the end of the scan that gave head. id is
@@ -54,7 +61,7 @@ func (l *Log) Open(ctx context.Context, head Head, id wire.NamespaceID, state *w
 	}
 	open := &wire.Mark{
 		Kind: wire.KindOpen, At: head.End, Epoch: head.End, To: previous.To, Last: previous.Last,
-		Stale: previous.Stale, Incomplete: previous.Incomplete, State: state,
+		Seeding: previous.Seeding, Joining: previous.Joining, Stale: previous.Stale, Incomplete: previous.Incomplete, State: state,
 	}
 	w := &Writer{l, previous}
 	return w, w.append(ctx, open)

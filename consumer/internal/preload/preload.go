@@ -1,0 +1,70 @@
+// Package preload lets a mirror read a backfill's records while it is still open,
+// so that little is left to do at its snapshot. Package consumer provides it and
+// pgsink uses it, without either exporting anything.
+package preload
+
+import (
+	"context"
+	"iter"
+
+	"github.com/unbottle/unbottle"
+)
+
+// Of returns the Source of a *consumer.Consumer, and nil for anything else: what
+// wraps a consumer may change what it delivers. Package consumer sets it.
+var Of = func(any) Source { return nil }
+
+// Source reads backfills, beside whatever else its consumer does. It keeps to the
+// subscription, rides out outages, and is safe for concurrent use.
+type Source interface {
+	// Open lists the backfills that are open at the last mark, apart from the restated.
+	Open(ctx context.Context) (Listing, error)
+	// EndedBy lists the backfills of the snapshot that was delivered with a position,
+	// and its mark. A table of its Replaces that has none must be read from Changes.
+	EndedBy(ctx context.Context, snapshot unbottle.Position) (Listing, error)
+	// Records yields the steps of the backfills' folds in the marks after one offset,
+	// up to and including another, and leaves out a backfill's marks up to its BegunAt.
+	// Marks come in order, and so do the steps of one key and a table's Empty among its
+	// others. A missing mark or record is an *unbottle.DataLossError. For a backfill
+	// that was abandoned, it may leave out the marks from then on.
+	Records(ctx context.Context, backfills []*Backfill, after, upTo int64) iter.Seq2[Record, error]
+}
+
+// Listing is some backfills as of a mark.
+type Listing struct {
+	Mark      int64
+	Backfills []*Backfill
+}
+
+// Backfill is told from every other by its namespace, BegunAt and table's name.
+type Backfill struct {
+	Table     *unbottle.Table
+	Namespace uint64
+	BegunAt   int64
+}
+
+// Record is one step of a fold.
+type Record struct {
+	Backfill *Backfill // one of those given
+	Mark     int64
+	Op       Op
+	// Row has the columns of the backfill's table. It may be kept.
+	Row unbottle.Row
+}
+
+// Op is what a step does. A table with no key counts equal rows, and a count may be
+// negative until the snapshot.
+type Op uint8
+
+const (
+	// Read is a Put from a chunk. It has every value, and its key is mostly new.
+	Read Op = iota + 1
+	// Put makes Row the row of its key, or counts it once more. An absent value is
+	// that of the key's previous row. If there is none, a later step supplies or
+	// removes the row.
+	Put
+	// Remove takes away the row of Row's key if there is one, or counts Row once less.
+	Remove
+	// Empty forgets all earlier steps, and has no Row.
+	Empty
+)
