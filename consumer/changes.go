@@ -24,7 +24,11 @@ func (t transactionChanges) each(emit func(unbottle.Change) bool) error {
 		if err != nil {
 			return explainCount(t.reader, err)
 		}
-		change, keyChange, err := decodeChange(t.reader.Origin(record.Origin), record)
+		origin := t.reader.Origin(record.Origin)
+		if t.txn.Header.Hides(origin.Schema.Name()) {
+			continue
+		}
+		change, keyChange, err := decodeChange(origin, record)
 		if err != nil {
 			return err
 		}

@@ -39,6 +39,10 @@ type Config struct {
 	// Start is where to begin when no position is known. The default is
 	// FromSnapshot().
 	Start Start
+	// OpenEarly lets Open return while the namespace's first snapshot is still being
+	// taken, so that package pgsink's Mirror can load it meanwhile. The loop then does
+	// the waiting, and reports a table that the namespace does not publish.
+	OpenEarly bool
 	// Resnapshot lets the consumer go on from the newest snapshot of all tables,
 	// if there is a later one, when what comes next has expired or been lost or the
 	// namespace has been made anew. The transactions in between are never
@@ -61,10 +65,11 @@ type Config struct {
 	// MemoryBytes is the budget for records that await delivery: 32 MiB by
 	// default, and never less than 256 KiB. Past it, a large transaction
 	// overflows to SpillDir. Each broker's answer, of up to 4 MiB, and the largest
-	// row come on top.
+	// row come on top. Reading a snapshot's changes may take twice the budget more.
 	MemoryBytes int64
-	// SpillDir needs room for the largest transaction, uncompressed. The default
-	// is the temporary directory.
+	// SpillDir needs room for the largest transaction, uncompressed, and for a
+	// snapshot's keys and the rows that changed while it was taken. The default is
+	// the temporary directory.
 	SpillDir string
 
 	// Logger hears of waits and retries. The default is slog.Default().

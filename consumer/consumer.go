@@ -24,14 +24,15 @@ type Consumer struct {
 	config       Config
 	subscription *subscription.Subscription
 	client       *fetch.Client
-	opened       *wire.Mark // the head when Open returned, which is "now"
+	opened       *wire.Mark // the head when Open, or its wait for a snapshot, ended: "now"
+	ready        bool       // there is a snapshot, and the subscription has been checked
 	progress     progress
 	origin       atomic.Pointer[origin]
 }
 
 // Open finds the namespace and connects to its brokers. If the namespace or its
-// first snapshot is not there yet it waits, and logs that, until ctx ends. A
-// server that stays unreachable for a few seconds is an error, as is a table
+// first snapshot is not there yet it waits, and logs that, until ctx ends (but see
+// Config.OpenEarly). A server that stays unreachable for a few seconds is an error, as is a table
 // that the namespace does not publish. ctx bounds only this call.
 func Open(ctx context.Context, config Config) (*Consumer, error) {
 	config, err := config.validated()
@@ -49,7 +50,7 @@ func Open(ctx context.Context, config Config) (*Consumer, error) {
 		c.Close()
 		return nil, err
 	}
-	if config.Group == "" {
+	if config.Group == "" && (c.ready || config.Start.kind != fromNow) {
 		c.progress.moveTo(c.startPoint())
 	}
 	return c, nil
@@ -104,9 +105,11 @@ func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver fu
 	defer cancel()
 	defer context.AfterFunc(c.client.Life(), cancel)()
 
-	if c.config.Group == "" {
+	switch err = c.getReady(ctx); {
+	case err != nil:
+	case c.config.Group == "":
 		err = c.follow(ctx, from, deliver)
-	} else {
+	default:
 		err = c.followAsMember(ctx, deliver)
 	}
 	switch {

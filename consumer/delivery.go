@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"iter"
+	"slices"
 	"sync/atomic"
 
 	"github.com/unbottle/unbottle"
@@ -63,6 +64,9 @@ func (s *stream) deliverIdle(ctx context.Context, after assemble.Point) error {
 		s.progress.moveTo(after)
 		return nil
 	}
+	if after.Mark.Seeding {
+		return nil
+	}
 	return s.handOver(ctx, &delivery{txn: unbottle.Transaction{Idle: true}}, after)
 }
 
@@ -83,7 +87,7 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	}
 	d.txn.Altered = altered
 	d.txn.Position = after.Position
-	d.txn.Stale = after.Stale
+	d.txn.Stale, d.txn.Joining = after.Stale, after.Joining
 	d.txn.Changes = d.iterator
 	defer d.over.Store(true)
 	if !s.deliver(&d.txn) {
@@ -103,7 +107,7 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 // alteredTables returns those that a mark names, with its last delivery.
 func (s *stream) alteredTables(ctx context.Context, after assemble.Point) (tables []*unbottle.Table, err error) {
 	for _, altered := range after.Mark.Altered {
-		if !s.subscription.Has(altered.Table) || after.Position.LSN() != after.Mark.To {
+		if !s.subscription.Has(altered.Table) || after.Position.LSN() != after.Mark.To || slices.Contains(after.Joining, altered.Table) {
 			continue
 		}
 		schema, err := s.reader.FetchSchema(ctx, s.client.MarksPartition(), after.Mark.At, altered.Prefix)

@@ -3,6 +3,7 @@ package consumer
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -48,10 +49,27 @@ func (c *Consumer) discover(ctx context.Context) error {
 	if err != nil {
 		return c.client.ExplainMissingTopic(ctx, err)
 	}
+	c.client.NoteHead(c.opened)
+	if c.config.OpenEarly && c.opened.BaseAt == wire.None {
+		return c.client.Retry(ctx, "reading the list of tables", func() error {
+			_, err := c.readState(ctx)
+			return err
+		})
+	}
+	return c.getReady(ctx)
+}
+
+// getReady waits for the first snapshot and checks the subscription, unless that is done.
+func (c *Consumer) getReady(ctx context.Context) error {
+	if c.ready {
+		return nil
+	}
 	if err := c.awaitSnapshot(ctx); err != nil {
 		return err
 	}
-	return c.client.Retry(ctx, "reading the list of tables", func() error { return c.checkSubscription(ctx) })
+	err := c.client.Retry(ctx, "reading the list of tables", func() error { return c.checkSubscription(ctx) })
+	c.ready = err == nil
+	return err
 }
 
 func (c *Consumer) awaitNamespace(ctx context.Context, names *registry.Registry) (namespace registry.Namespace, err error) {
@@ -85,36 +103,53 @@ func (c *Consumer) connectTo(ctx context.Context, namespace registry.Namespace) 
 
 // awaitSnapshot moves c.opened on until the namespace has a snapshot.
 func (c *Consumer) awaitSnapshot(ctx context.Context) error {
-	follower := c.client.Conn().Marks.Follow(c.opened)
-	for reminded := (time.Time{}); c.opened.BaseAt == wire.None; {
-		if time.Since(reminded) > reminderInterval {
-			c.config.Logger.Info("waiting for the producer to finish its first snapshot")
-			reminded = time.Now()
+	if c.opened.BaseAt != wire.None {
+		return nil
+	}
+	_, err := c.awaitMark(ctx, c.opened, "waiting for the producer to finish its first snapshot",
+		func(mark *wire.Mark) bool { return mark.BaseAt != wire.None })
+	if err == nil {
+		c.opened = c.client.LastHead()
+	}
+	return err
+}
+
+// awaitMark returns the first awaited mark after another, and logs that it waits.
+func (c *Consumer) awaitMark(ctx context.Context, after *wire.Mark, message string, awaited func(*wire.Mark) bool) (*wire.Mark, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	marks := c.client.FollowMarks(ctx, after)
+	defer marks.Wait()
+	reminding := c.client.Go(func() {
+		for err := ctx.Err(); err == nil; err = retry.Sleep(ctx, reminderInterval) {
+			c.config.Logger.Info(message, c.client.Conn().Marks.DescribeBackfills(ctx, c.client.LastHead())...)
 		}
-		err := c.client.Retry(ctx, "reading marks", func() error {
-			marks, err := follower.Next(ctx, fetch.MarkPoll)
-			if len(marks) > 0 {
-				c.opened = marks[len(marks)-1]
-			}
-			return err
-		})
-		if err != nil {
-			return err
+	})
+	defer func() { <-reminding }()
+	defer cancel()
+	for {
+		if mark, err := marks.Next(); err != nil || awaited(mark) {
+			return mark, err
 		}
 	}
-	c.client.NoteHead(c.opened)
-	return nil
+}
+
+// readState returns the state at c.opened, and keeps it for Status.
+func (c *Consumer) readState(ctx context.Context) (*wire.State, error) {
+	state, err := c.client.Conn().Marks.State(ctx, c.opened)
+	if err == nil {
+		c.progress.learn(state)
+		c.noteOrigin(c.opened, state)
+	}
+	return state, err
 }
 
 func (c *Consumer) checkSubscription(ctx context.Context) error {
 	conn := c.client.Conn()
-	state, err := conn.Marks.State(ctx, c.opened)
+	state, err := c.readState(ctx)
 	if err != nil {
 		return err
 	}
-	c.progress.shown.state = state
-	c.noteOrigin(c.opened, state)
-	published := append(c.subscription.Learn(state), c.opened.Stale...)
+	published := slices.Concat(c.subscription.Learn(state), c.opened.Stale, c.opened.Joining)
 	if c.subscription.CheckNames(c.config.Namespace, published) != nil {
 		// A table that has been dropped since the start still has changes to deliver.
 		start, err := c.locateOnce(ctx, conn, unbottle.Position{})

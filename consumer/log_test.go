@@ -42,7 +42,10 @@ type testLog struct {
 	partitions int32
 	single     bool
 	full       bool // REPLICA IDENTITY FULL, for tables made from now on
+	keyless    bool // likewise
 	stale      []unbottle.TableName
+	joining    []unbottle.TableName
+	seeding    bool
 
 	client   *kafkaio.Client
 	schemas  *kafkaio.SchemaLog
@@ -52,6 +55,7 @@ type testLog struct {
 	restate  bool // the state has changed since the last mark
 	lsn      unbottle.LSN
 	last     wire.Commit
+	chunkSeq int64
 	pending  []*kgo.Record
 	truncs   map[*kgo.Record]bool
 }
@@ -63,6 +67,9 @@ type row struct {
 	id    int
 	v     string
 }
+
+// unchanged stands for a large value that an update left alone.
+const unchanged = "(unchanged)"
 
 func ins(table string, id int) row { return row{'c', table, id, "x"} }
 
@@ -134,7 +141,7 @@ func (l *testLog) table(table string) (encoder *rowcodec.Encoder, prefix []byte)
 	if encoder = l.encoders[table]; encoder == nil {
 		var err error
 		encoder, err = rowcodec.NewEncoder(namespace, &unbottle.Table{TableName: name(table), FullIdentity: l.full, Columns: []unbottle.Column{
-			{Name: "id", Type: "bigint", OID: pgtype.Int8OID, Modifier: -1, Key: true},
+			{Name: "id", Type: "bigint", OID: pgtype.Int8OID, Modifier: -1, Key: !l.keyless},
 			{Name: "v", Type: "text", OID: pgtype.TextOID, Modifier: -1},
 		}})
 		require.NoError(l.t, err)
@@ -159,10 +166,15 @@ func (l *testLog) forget(table string) {
 func (l *testLog) add(stamp wire.Stamp, r row) {
 	encoder, prefix := l.table(r.table)
 	cells := []pgtext.Cell{{Kind: unbottle.Present, Text: fmt.Append(nil, r.id)}, {Kind: unbottle.Present, Text: []byte(r.v)}}
+	if r.v == unchanged {
+		cells[1] = pgtext.Cell{}
+	}
 	change := rowcodec.Change{Op: rowcodec.Op(r.op | 0x20), KeyChange: r.op < 'a'}
 	switch change.Op {
 	case rowcodec.Delete:
-		change.Before, change.KeyOnly = cells, !l.full
+		change.Before, change.KeyOnly = cells, !slices.ContainsFunc(l.state.Tables, func(live wire.LiveTable) bool {
+			return live.Table == name(r.table) && live.FullIdentity
+		})
 	case rowcodec.Create, rowcodec.Update, rowcodec.Read:
 		change.After = cells
 	}
@@ -214,6 +226,7 @@ func (l *testLog) flush() (runs []wire.Run) {
 
 func (l *testLog) append(mark *wire.Mark) *wire.Mark {
 	mark.To, mark.Last, mark.Stale = l.lsn, l.last, l.stale
+	mark.Joining, mark.Seeding = l.joining, l.seeding
 	if l.restate || mark.Snapshot != nil {
 		mark.State, l.restate = new(l.state), false
 	}
@@ -247,6 +260,50 @@ func (l *testLog) snapshot(tables []string, edit func(*wire.Snapshot), rows ...r
 		edit(snapshot)
 	}
 	return l.append(&wire.Mark{Kind: wire.KindSnapshot, Runs: l.flush(), Snapshot: snapshot})
+}
+
+// begin opens a backfill of each table, and returns its BegunAt.
+func (l *testLog) begin(tables ...string) int64 {
+	begunAt := l.writer.Last().At + 1
+	l.state.Backfills = slices.Clone(l.state.Backfills)
+	for _, table := range tables {
+		_, prefix := l.table(table)
+		l.state.Backfills = append(l.state.Backfills, wire.Backfill{Table: name(table), Topic: l.topicOf(table), Prefix: prefix, BegunAt: begunAt})
+	}
+	l.restate = true
+	return l.mark().At
+}
+
+// chunk writes rows of backfills, and a chunk for each table that it empties.
+func (l *testLog) chunk(empties []string, rows ...row) *wire.Mark {
+	var chunks []wire.Chunk
+	for _, table := range empties {
+		chunks = append(chunks, wire.Chunk{Table: name(table), Empties: true})
+	}
+	for _, r := range rows {
+		r.op = 'r'
+		l.chunkSeq++
+		l.add(wire.Stamp{Seq: l.chunkSeq}, r)
+		i := slices.IndexFunc(chunks, func(c wire.Chunk) bool { return c.Table == name(r.table) })
+		if i < 0 {
+			i, chunks = len(chunks), append(chunks, wire.Chunk{Table: name(r.table)})
+		}
+		chunks[i].Rows++
+	}
+	return l.append(&wire.Mark{Kind: wire.KindChunk, Runs: l.flush(), Chunks: chunks})
+}
+
+// end writes the snapshot that ends all open backfills.
+func (l *testLog) end(edit func(*wire.Snapshot)) *wire.Mark {
+	snapshot := &wire.Snapshot{}
+	for _, b := range l.state.Backfills {
+		snapshot.Tables = append(snapshot.Tables, wire.CopiedTable{Table: b.Table, Topic: b.Topic, Prefix: b.Prefix, BegunAt: &b.BegunAt})
+	}
+	if edit != nil {
+		edit(snapshot)
+	}
+	l.state.Backfills, l.joining, l.seeding = nil, nil, false
+	return l.append(&wire.Mark{Kind: wire.KindSnapshot, Snapshot: snapshot})
 }
 
 func restated(s *wire.Snapshot) {
@@ -292,6 +349,9 @@ func describe(txn *unbottle.Transaction) (string, error) {
 	}
 	for _, table := range txn.Stale {
 		words = append(words, "stale:"+table.Name)
+	}
+	for _, table := range txn.Joining {
+		words = append(words, "joining:"+table.Name)
 	}
 	for c, err := range txn.Changes() {
 		if err != nil {

@@ -26,10 +26,12 @@ type progress struct {
 // view is all that Status shows of a stream. What it points to never changes.
 type view struct {
 	handled  assemble.Point
-	report   assemble.Report    // zero unless a stream runs
-	snapshot *assemble.Snapshot // the one being delivered
-	state    *wire.State        // the newest seen
-	began    *wire.Mark         // where the last stream did
+	report   assemble.Report   // zero unless a stream runs
+	snapshot *snapshotProgress // of the one being delivered
+	// replaced is the last snapshot whose delivery has begun.
+	replaced *assemble.Snapshot
+	state    *wire.State // the newest seen
+	began    *wire.Mark  // where the last stream did
 }
 
 func (p *progress) view() view {
@@ -74,10 +76,22 @@ func (p *progress) publish(report assemble.Report) {
 	}
 }
 
-func (p *progress) setSnapshot(snapshot *assemble.Snapshot) {
+func (p *progress) beginSnapshot(snapshot *assemble.Snapshot, rows *snapshotProgress) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.shown.snapshot = snapshot
+	p.shown.replaced, p.shown.snapshot = snapshot, rows
+}
+
+func (p *progress) endSnapshot() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shown.snapshot = nil
+}
+
+func (p *progress) learn(state *wire.State) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.shown.state = state
 }
 
 func (p *progress) moveTo(next assemble.Point) {
@@ -100,7 +114,7 @@ func (p *progress) wake() {
 func (c *Consumer) Position() unbottle.Position { return c.progress.point().Position }
 
 // Wait returns once every commit before lsn has been handled and no subscribed
-// table is stale. Another goroutine must be ranging over the consumer, and in a
+// table is stale or joining. Another goroutine must be ranging over the consumer, and in a
 // group it must be the active member. If an error stops that loop, Wait returns
 // it. docs/consumer.md shows how to get the LSN that follows a write.
 func (c *Consumer) Wait(ctx context.Context, lsn unbottle.LSN) error {
@@ -111,7 +125,7 @@ func (c *Consumer) Wait(ctx context.Context, lsn unbottle.LSN) error {
 		}
 		at, failure, moved := p.shown.handled, p.failure, p.moved
 		p.mu.Unlock()
-		if at.Mark != nil && at.Position.LSN() >= lsn && len(at.Stale) == 0 {
+		if at.Mark != nil && at.Position.LSN() >= lsn && len(at.Stale)+len(at.Joining) == 0 && !at.Mark.Seeding {
 			return nil
 		}
 		if failure != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -43,6 +44,8 @@ type Status struct {
 	HeldBackBy *PartitionStatus `json:"held_back_by"`
 	// Stale lists the tables that await a snapshot; see [unbottle.Transaction].
 	Stale []unbottle.TableName `json:"stale"`
+	// Joining lists the tables that a later snapshot will bring, as of Head.
+	Joining []unbottle.TableName `json:"joining,omitempty"`
 	// Snapshot is set while one is being delivered.
 	Snapshot *SnapshotStatus `json:"snapshot"`
 
@@ -112,12 +115,19 @@ type origin struct {
 	stateAt  int64
 	slot     string
 	upstream map[string][]unbottle.TableName
+	joining  []unbottle.TableName
 }
 
 func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
 	delivered := map[unbottle.TableName]bool{}
 	for _, live := range state.Tables {
 		delivered[live.Table] = c.subscription.Has(live.Table)
+	}
+	var joining []unbottle.TableName
+	for _, live := range state.Joining {
+		if delivered[live.Table] = c.subscription.Has(live.Table); delivered[live.Table] {
+			joining = append(joining, live.Table)
+		}
 	}
 	upstream := map[string][]unbottle.TableName{}
 	for slot, tables := range state.Upstream {
@@ -127,7 +137,7 @@ func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
 			}
 		}
 	}
-	c.origin.Store(&origin{head.StateAt, state.Slot, upstream})
+	c.origin.Store(&origin{head.StateAt, state.Slot, upstream, joining})
 }
 
 func (c *Consumer) status() Status {
@@ -136,7 +146,7 @@ func (c *Consumer) status() Status {
 	origin := c.origin.Load()
 	s := Status{
 		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream),
-		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Active: report.Watermarks != nil,
+		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: slices.Clone(origin.joining), Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
 		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),
@@ -157,7 +167,7 @@ func (c *Consumer) status() Status {
 		s.LagSeconds = max(0, s.HeadTime.Sub(began.Time).Seconds())
 	}
 	if shown.snapshot != nil {
-		s.Snapshot = &SnapshotStatus{c.client.SnapshotRows.Load(), shown.snapshot.Records}
+		s.Snapshot = &SnapshotStatus{shown.snapshot.read.Load(), shown.snapshot.total.Load()}
 	}
 	watermarks := report.Watermarks
 	if watermarks == nil {

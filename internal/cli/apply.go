@@ -132,7 +132,7 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	if err := reachTarget(ctx, a.log, ap.sink.Target); err != nil {
 		return err
 	}
-	cfg.Resnapshot = ap.resnapshot
+	cfg.Resnapshot, cfg.OpenEarly = ap.resnapshot, true
 	c, err := consumer.Open(ctx, cfg)
 	if err != nil {
 		return err

@@ -88,7 +88,7 @@ func (a *app) tail(ctx context.Context, cfg consumer.Config, until unbottle.LSN,
 		if err != nil {
 			return err
 		}
-		// Stale tables are whole only after their snapshot, which may lie past until.
+		// Stale and joining tables are whole only after their snapshot, which may lie past until.
 		if until != 0 && txn.XID != 0 && txn.LSN >= until && !stale {
 			return nil
 		}
@@ -100,7 +100,7 @@ func (a *app) tail(ctx context.Context, cfg consumer.Config, until unbottle.LSN,
 				return err
 			}
 		}
-		if stale = len(txn.Stale) > 0; until != 0 && txn.Position.LSN() >= until && !stale {
+		if stale = len(txn.Stale)+len(txn.Joining) > 0; until != 0 && txn.Position.LSN() >= until && !stale {
 			return nil
 		}
 	}

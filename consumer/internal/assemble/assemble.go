@@ -65,11 +65,19 @@ type Assembler struct {
 	// ending is the error that follows the marks, which are sound.
 	ending error
 
+	// joining has the joining tables of those marks that have any, and records.
+	joining     map[*wire.Mark]map[string]bool
+	lastJoining struct {
+		list []unbottle.TableName
+		set  map[string]bool
+	}
+
 	unread     runs.Queue
 	watermarks *watermark.Tracker
 	buffer     *reorder.Buffer[Commit]
 
 	current *wire.Mark // the last whose delivery has begun
+	point   Point      // the last that was handed out
 	// resuming and restarting are what the next call of Next does first: report the
 	// start, or begin afresh after a snapshot.
 	resuming, restarting bool
@@ -82,6 +90,7 @@ type Assembler struct {
 // subscription must have learnt the state as of that mark.
 func New(start Start, subscription *subscription.Subscription, buffer reorder.Config) *Assembler {
 	a := &Assembler{start: start, subscription: subscription, bufferConfig: buffer, current: start.Mark, resuming: start.Resumed}
+	a.joining = map[*wire.Mark]map[string]bool{}
 	a.beginAt(start.LSN)
 	if !start.Resumed || start.Mark.Kind == wire.KindStream && start.LSN < start.Mark.To {
 		a.AddMark(start.Mark)
@@ -108,18 +117,39 @@ func (a *Assembler) AddMark(mark *wire.Mark) {
 		a.subscription.Learn(mark.State)
 		a.state = mark.State
 	}
+	if mark.Seeding { // only the snapshot that ends these needs them
+		return
+	}
 	if mark.Kind == wire.KindSnapshot {
 		a.snapshot = mark
 		return
 	}
 	a.marks = append(a.marks, mark)
 	a.addWeight(weigh(mark))
+	if mark.Kind == wire.KindChunk { // its rows wait in Kafka for their snapshot
+		a.advanceMarks(mark.To)
+		return
+	}
 	wanted := a.subscription.Runs(mark)
+	if len(wanted) > 0 && len(mark.Joining) > 0 {
+		a.joining[mark] = a.joiningSet(mark.Joining)
+	}
 	a.unread.Add(mark, wanted)
 	for _, run := range wanted {
 		a.updateWatermark(watermark.Partition{Topic: run.Topic, Number: run.Partition})
 	}
 	a.advanceMarks(mark.To) // last, or the frontier would pass the new runs
+}
+
+// joiningSet makes a set anew only when the list has changed, as it seldom does.
+func (a *Assembler) joiningSet(tables []unbottle.TableName) map[string]bool {
+	if last := &a.lastJoining; !slices.Equal(last.list, tables) {
+		last.list, last.set = tables, make(map[string]bool, len(tables))
+		for _, table := range tables {
+			last.set[table.String()] = true
+		}
+	}
+	return a.lastJoining.set
 }
 
 // EndMarks says why no more marks will come. Next returns that error once all
@@ -128,9 +158,9 @@ func (a *Assembler) EndMarks(err error) { a.ending = err }
 
 // weigh counts a mark, and its runs and tables, as a measure of memory.
 func weigh(mark *wire.Mark) int {
-	weight := 1 + len(mark.Runs) + len(mark.Stale)
+	weight := 1 + len(mark.Runs) + len(mark.Stale) + len(mark.Joining) + len(mark.Chunks)
 	if mark.State != nil {
-		weight += len(mark.State.Tables)
+		weight += len(mark.State.Tables) + len(mark.State.Joining) + len(mark.State.Backfills)
 	}
 	return weight
 }
@@ -167,6 +197,7 @@ func (a *Assembler) AddRecord(record *runs.Record) error {
 	}
 	if txn.Len() == 0 {
 		txn.Header.begin(record, a.subscription)
+		txn.Header.joining = a.joining[record.Mark]
 		if a.subscription.AllTables() && !a.subscription.Sharded() {
 			txn.Total = stamp.Total
 		}

@@ -24,7 +24,13 @@ type Commit struct {
 	total  int64
 	tables []tally  // sorted by table
 	room   [4]tally // for tables, which spares most transactions an allocation
+
+	joining map[string]bool // the tables whose records are counted, but not delivered
+	visible bool            // some record is of another table
 }
+
+// Hides reports whether a table's records must be left out, because it is joining.
+func (c *Commit) Hides(table string) bool { return c.joining[table] }
 
 type tally struct {
 	table     string
@@ -63,6 +69,7 @@ func (c *Commit) count(record *runs.Record) error {
 		return &reorder.CountError{LSN: stamp.CommitLSN, Origin: record.Origin, Offset: record.Offset, Reason: "has a record whose stamp does not fit it"}
 	}
 	c.tally(record.Table, stamp.Counts).got++
+	c.visible = c.visible || !c.Hides(record.Table)
 	return nil
 }
 

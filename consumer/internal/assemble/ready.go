@@ -44,19 +44,32 @@ type Ready struct {
 type Point struct {
 	Position unbottle.Position
 	Mark     *wire.Mark // nil until the position has been found among the marks
-	Stale    []unbottle.TableName
+	// These are as in [unbottle.Transaction].
+	Stale, Joining []unbottle.TableName
 }
 
 // PointAt returns the point in a mark from which lsn is the first commit to deliver.
 func PointAt(mark *wire.Mark, lsn unbottle.LSN, subscription *subscription.Subscription) Point {
-	fields := position.Fields{
-		Namespace: uint64(mark.Namespace), Mark: mark.At, LSN: uint64(lsn), MarkDigest: mark.Digest, Subscription: subscription.Digest(),
-	}
 	stale := subscription.Filter(mark.Stale)
 	if slices.ContainsFunc(mark.Incomplete, subscription.Has) {
 		stale = mark.Stale // one of them may have been a partition of a subscribed table
 	}
-	return Point{unbottle.Position(position.Hide(fields)), mark, stale}
+	return Point{positionAt(mark, lsn, subscription), mark, stale, subscription.Filter(mark.Joining)}
+}
+
+func positionAt(mark *wire.Mark, lsn unbottle.LSN, subscription *subscription.Subscription) unbottle.Position {
+	return unbottle.Position(position.Hide(position.Fields{
+		Namespace: uint64(mark.Namespace), Mark: mark.At, LSN: uint64(lsn), MarkDigest: mark.Digest, Subscription: subscription.Digest(),
+	}))
+}
+
+// pointAt filters a mark's lists, which may be long, once for all its transactions.
+func (a *Assembler) pointAt(mark *wire.Mark, lsn unbottle.LSN) Point {
+	if a.point.Mark != mark {
+		a.point = PointAt(mark, lsn, a.subscription)
+	}
+	a.point.Position = positionAt(mark, lsn, a.subscription)
+	return a.point
 }
 
 // Current returns the last mark whose delivery has begun, or else the start's.
@@ -97,7 +110,7 @@ func (a *Assembler) nextOfMark(mark *wire.Mark) (Ready, error) {
 		if err != nil {
 			return Ready{}, err
 		}
-		if a.tooEarly(txn.Header.Time()) {
+		if !txn.Header.visible || a.tooEarly(txn.Header.Time()) {
 			txn.Close()
 			continue
 		}
@@ -106,7 +119,7 @@ func (a *Assembler) nextOfMark(mark *wire.Mark) (Ready, error) {
 			after = mark.To
 			a.finish(mark)
 		}
-		return Ready{Action: DeliverTransaction, Transaction: txn, After: PointAt(mark, after, a.subscription)}, nil
+		return Ready{Action: DeliverTransaction, Transaction: txn, After: a.pointAt(mark, after)}, nil
 	}
 	if a.NeedsRecords() {
 		return Ready{Action: FetchRecords}, nil
@@ -141,13 +154,14 @@ func (a *Assembler) release(frontier unbottle.LSN) (*Transaction, error) {
 // finish forgets the oldest mark, of which nothing is left to deliver.
 func (a *Assembler) finish(mark *wire.Mark) {
 	a.current = mark
+	delete(a.joining, mark)
 	a.marks[0] = nil
 	a.marks = a.marks[1:]
 	a.addWeight(-weigh(mark))
 }
 
 func (a *Assembler) idle(lsn unbottle.LSN) Ready {
-	return Ready{Action: DeliverIdle, After: PointAt(a.current, lsn, a.subscription)}
+	return Ready{Action: DeliverIdle, After: a.pointAt(a.current, lsn)}
 }
 
 // tooEarly reports whether Start.NotBefore still skips something of this time.

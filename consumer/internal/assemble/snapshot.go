@@ -11,7 +11,7 @@ type Snapshot struct {
 	Mark    *wire.Mark
 	Tables  []wire.CopiedTable
 	Removes []unbottle.TableName
-	// Runs has the runs to read of each topic, in the order of Tables.
+	// Runs has the mark's own runs to read, of each topic in the order of Tables.
 	Runs [][]wire.Run
 	// Records is the number of records in those runs.
 	Records int64
@@ -26,7 +26,7 @@ func (a *Assembler) nextSnapshot() Ready {
 	if len(snapshot.Tables)+len(snapshot.Removes) == 0 || a.tooEarly(mark.Time) {
 		return a.idle(mark.To)
 	}
-	return Ready{Action: DeliverSnapshot, Snapshot: snapshot, After: PointAt(mark, mark.To, a.subscription)}
+	return Ready{Action: DeliverSnapshot, Snapshot: snapshot, After: a.pointAt(mark, mark.To)}
 }
 
 func (a *Assembler) planSnapshot(mark *wire.Mark) *Snapshot {

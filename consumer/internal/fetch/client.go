@@ -43,17 +43,18 @@ type Address struct {
 }
 
 // Client owns a consumer's connections and goroutines. It is safe for concurrent
-// use, with one [Reader] at a time.
+// use.
 type Client struct {
 	// Address must be set before Connect, and not while the Client is shared.
 	Address Address
-	// These count the requests that were tried again, the bytes of records, and
-	// the rows of snapshots.
-	Retries, Bytes, SnapshotRows atomic.Int64
+	// These count the requests that were tried again, and the bytes of records.
+	Retries, Bytes atomic.Int64
 
-	config  Config
-	conn    atomic.Pointer[Conn]
-	schemas map[string]*Schema // by their text
+	config Config
+	conn   atomic.Pointer[Conn]
+
+	schemasMu sync.Mutex
+	schemas   map[string]*Schema // by their text
 
 	headMu sync.Mutex
 	head   *wire.Mark
@@ -72,6 +73,27 @@ type Conn struct {
 
 	kafka *kafkaio.Client
 	close func()
+
+	schemasMu sync.Mutex
+	schemas   *kafkaio.SchemaLog
+	stated    atomic.Pointer[stated]
+}
+
+type stated struct {
+	at    int64
+	state *wire.State
+}
+
+// State returns the state as of a mark. It keeps the last, for callers that poll.
+func (c *Conn) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) {
+	if last := c.stated.Load(); last != nil && last.at == mark.StateAt {
+		return last.state, nil
+	}
+	state, err := c.Marks.State(ctx, mark)
+	if err == nil {
+		c.stated.Store(&stated{mark.StateAt, state})
+	}
+	return state, err
 }
 
 // NewClient returns a Client that is not yet connected.
@@ -124,7 +146,10 @@ func (c *Client) dial(ctx context.Context) (*Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Conn{Marks: marklog.New(kafka, c.Address.MarksTopic), kafka: kafka, close: sync.OnceFunc(kafka.Close)}, nil
+	return &Conn{
+		Marks: marklog.New(kafka, c.Address.MarksTopic), schemas: kafka.SchemaLog(c.Address.SchemasTopic),
+		kafka: kafka, close: sync.OnceFunc(kafka.Close),
+	}, nil
 }
 
 // Connect dials and reads the newest mark. If accept agrees, the new connection

@@ -210,12 +210,11 @@ func TestASnapshotsPartitionsAreMergedBySeq(t *testing.T) {
 	f.writeBatch(1, f.record(10, 0), f.record(10, 3), f.record(10, 5))
 	var seqs []int64
 	mark := &wire.Mark{Kind: wire.KindSnapshot, To: 10}
-	require.NoError(t, f.reader.EachRow(f.ctx, mark, []wire.Run{run(0, 0, 2), run(1, 0, 2)}, func(row Row) error {
+	require.NoError(t, f.reader.EachRow(f.ctx, mark, []wire.Run{run(0, 0, 2), run(1, 0, 2)}, func(row *Row) error {
 		seqs = append(seqs, row.Seq)
 		return nil
 	}))
 	require.Equal(t, []int64{0, 1, 2, 3, 4, 5}, seqs)
-	require.EqualValues(t, 6, f.client.SnapshotRows.Load())
 }
 
 func TestPlanAsksForTheOldestRunsWithinTheBound(t *testing.T) {

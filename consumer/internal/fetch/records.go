@@ -9,7 +9,6 @@ import (
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 // Reader reads records for one stream, over one Conn. It is not safe for
@@ -18,23 +17,20 @@ type Reader struct {
 	client *Client
 	conn   *Conn
 
-	schemaLog *kafkaio.SchemaLog
-	schemas   map[string]*Schema // by prefix
-	origins   origins
+	origins origins
 
 	unpacker unpacker
+	spare    []unpacker
 	record   runs.Record // reused, since passing it on would allocate each
 }
 
 // NewReader returns a Reader on the Client's present connection.
 func (c *Client) NewReader() *Reader {
-	conn := c.Conn()
-	return &Reader{
-		client: c, conn: conn,
-		schemaLog: conn.kafka.SchemaLog(c.Address.SchemasTopic), schemas: map[string]*Schema{},
-		origins: origins{byKey: map[originKey]*Origin{}},
-	}
+	return &Reader{client: c, conn: c.Conn(), origins: origins{byKey: map[originKey]*Origin{}}}
 }
+
+// Conn returns the connection that the Reader uses.
+func (r *Reader) Conn() *Conn { return r.conn }
 
 // EachRecord checks a part of a stream mark, and visits the records that the
 // subscription needs. It fetches any schema that it has not met. visit may keep
@@ -126,7 +122,7 @@ func (p *Part) parse(raw *kgo.Record) (wire.Record, error) {
 	}
 	stamp, mark := &record.Stamp, p.Mark
 	inRange := mark.From <= stamp.CommitLSN && stamp.CommitLSN < mark.To
-	if mark.Kind == wire.KindSnapshot {
+	if mark.Kind == wire.KindSnapshot || mark.Kind == wire.KindChunk {
 		inRange = stamp.CommitLSN == mark.To && stamp.Total == 0
 	}
 	if stamp.Epoch != mark.Epoch || !inRange {

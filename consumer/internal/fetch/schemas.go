@@ -24,6 +24,9 @@ type Schema struct {
 	subscribed bool
 }
 
+// Name returns the table's name as a stamp has it.
+func (s *Schema) Name() string { return s.name }
+
 // Origin is a partition and a schema, which many records share. A buffered
 // record carries only its number.
 type Origin struct {
@@ -81,12 +84,11 @@ func (r *Reader) fetchOrigin(ctx context.Context, p watermark.Partition, offset 
 // FetchSchema returns the schema that the record or mark at an offset names. It
 // asks Kafka the first time.
 func (r *Reader) FetchSchema(ctx context.Context, p watermark.Partition, offset int64, prefix []byte) (*Schema, error) {
-	if known := r.schemas[string(prefix)]; known != nil {
-		return known, nil
-	}
 	var text string
 	err := r.client.Retry(ctx, "reading schemas", func() (err error) {
-		text, err = r.schemaLog.Lookup(ctx, prefix)
+		r.conn.schemasMu.Lock()
+		defer r.conn.schemasMu.Unlock()
+		text, err = r.conn.schemas.Lookup(ctx, prefix)
 		return err
 	})
 	if err != nil {
@@ -104,7 +106,6 @@ func (r *Reader) FetchSchema(ctx context.Context, p watermark.Partition, offset 
 	if err != nil {
 		return nil, runs.Loss(p, offset, "its schema %x in topic %s %v", prefix, topic, err)
 	}
-	r.schemas[string(prefix)] = schema
 	return schema, nil
 }
 
@@ -112,6 +113,8 @@ func (c *Client) compile(text string) (*Schema, error) {
 	if text == "" {
 		return nil, errors.New("is missing")
 	}
+	c.schemasMu.Lock()
+	defer c.schemasMu.Unlock()
 	if known := c.schemas[text]; known != nil {
 		return known, nil
 	}

@@ -6,24 +6,31 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kway"
+	"github.com/unbottle/unbottle/watermark"
 )
 
-// Row is an undecoded row of a snapshot.
+// Row is an undecoded record of a snapshot or a backfill. It is reused for the next.
 type Row struct {
 	Origin      *Origin
+	LSN         unbottle.LSN
 	Offset, Seq int64
 	Body        []byte
 }
 
-// EachRow visits the rows in one topic's runs of a snapshot, in the order in
+// EachRow visits the rows in some runs of a mark, in the order in
 // which the producer read them. That is largely the source's own, so a target's
 // indexes fill from left to right, where one partition after another would split
 // every page.
-func (r *Reader) EachRow(ctx context.Context, mark *wire.Mark, topicRuns []wire.Run, visit func(Row) error) error {
-	cursors := r.cursors(mark, topicRuns)
+func (r *Reader) EachRow(ctx context.Context, mark *wire.Mark, wanted []wire.Run, visit func(*Row) error) error {
+	return r.merge(ctx, r.cursors(mark, wanted), visit)
+}
+
+func (r *Reader) merge(ctx context.Context, cursors []*cursor, visit func(*Row) error) error {
+	row := &Row{}
 	merge := kway.New(slices.Repeat([]int64{-1}, len(cursors))) // with no row yet, each comes first
 	var held int64
 	for i, ok := merge.Next(); ok; i, ok = merge.Next() {
@@ -34,7 +41,8 @@ func (r *Reader) EachRow(ctx context.Context, mark *wire.Mark, topicRuns []wire.
 			if err != nil {
 				return err
 			}
-			if err := visit(Row{origin, offset, c.row.Stamp.Seq, c.row.Body}); err != nil {
+			*row = Row{origin, c.row.Stamp.CommitLSN, offset, c.row.Stamp.Seq, c.row.Body}
+			if err := visit(row); err != nil {
 				return err
 			}
 			c.records = c.records[1:]
@@ -46,6 +54,7 @@ func (r *Reader) EachRow(ctx context.Context, mark *wire.Mark, topicRuns []wire.
 		}
 		if !more {
 			cursors[i] = nil // which lets go of its rows
+			r.recycle(c)
 			merge.End()
 			continue
 		}
@@ -74,13 +83,33 @@ type cursor struct {
 
 func (c *cursor) size() int64 { return c.fetchedSize + c.unpackedSize }
 
-func (r *Reader) cursors(mark *wire.Mark, topicRuns []wire.Run) (cursors []*cursor) {
-	byPartition := map[int32][]wire.Run{}
-	for _, run := range topicRuns {
-		byPartition[run.Partition] = append(byPartition[run.Partition], run)
+// maxSpareUnpackers bounds the room that is kept for the next chunk's cursors.
+const maxSpareUnpackers = 16
+
+func (r *Reader) newCursor() *cursor {
+	c := &cursor{}
+	if last := len(r.spare) - 1; last >= 0 {
+		c.unpacker, r.spare = r.spare[last], r.spare[:last]
+	}
+	return c
+}
+
+func (r *Reader) recycle(c *cursor) {
+	if len(r.spare) < maxSpareUnpackers {
+		clear(c.unpacker)
+		r.spare = append(r.spare, c.unpacker[:0])
+	}
+}
+
+func (r *Reader) cursors(mark *wire.Mark, wanted []wire.Run) (cursors []*cursor) {
+	byPartition := map[watermark.Partition][]wire.Run{}
+	for _, run := range wanted {
+		p := watermark.Partition{Topic: run.Topic, Number: run.Partition}
+		byPartition[p] = append(byPartition[p], run)
 	}
 	for _, partitionRuns := range byPartition {
-		c := &cursor{requestBytes: r.requestBytes()/int64(len(byPartition)) + 1}
+		c := r.newCursor()
+		c.requestBytes = r.requestBytes()/int64(len(byPartition)) + 1
 		c.unread.Add(mark, partitionRuns)
 		cursors = append(cursors, c)
 	}
@@ -105,7 +134,6 @@ func (r *Reader) advance(ctx context.Context, c *cursor) (more bool, err error) 
 			c.unpackedSize += int64(len(c.records[i].Key) + len(c.records[i].Value))
 		}
 		r.client.Bytes.Add(c.unpackedSize)
-		r.client.SnapshotRows.Add(int64(len(c.records)))
 	}
 	c.row, err = c.part.parse(&c.records[0])
 	return err == nil, err

@@ -1,6 +1,7 @@
 // Package preload lets a mirror read a backfill's records while it is still open,
 // so that little is left to do at its snapshot. Package consumer provides it and
-// pgsink uses it, without either exporting anything.
+// pgsink uses it, without either exporting anything. To load the first snapshot while
+// it is taken, the consumer must have been opened with Config.OpenEarly.
 package preload
 
 import (
@@ -41,6 +42,8 @@ type Backfill struct {
 	Table     *unbottle.Table
 	Namespace uint64
 	BegunAt   int64
+	// Topic is for Records, which takes only what Open or EndedBy has listed.
+	Topic string
 }
 
 // Record is one step of a fold.

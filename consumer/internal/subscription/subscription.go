@@ -105,10 +105,10 @@ func (s *Subscription) Filter(tables []unbottle.TableName) (kept []unbottle.Tabl
 }
 
 // Learn notes where the subscribed tables' records go, and returns the names of
-// all the state's tables. Learn and Runs belong to one goroutine at a time; the
-// other methods may be called from any.
+// all the state's tables, joining or not. Learn and Runs belong to one goroutine at
+// a time; the other methods may be called from any.
 func (s *Subscription) Learn(state *wire.State) (live []unbottle.TableName) {
-	for _, table := range state.Tables {
+	for _, table := range slices.Concat(state.Tables, state.Joining) {
 		live = append(live, table.Table)
 		if s.Has(table.Table) {
 			s.topics[table.Topic] = true

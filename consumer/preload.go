@@ -1,0 +1,168 @@
+package consumer
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"slices"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/fetch"
+	"github.com/unbottle/unbottle/consumer/internal/fold"
+	"github.com/unbottle/unbottle/consumer/internal/preload"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/retry"
+)
+
+func init() {
+	preload.Of = func(source any) preload.Source {
+		if c, ok := source.(*Consumer); ok && c != nil {
+			return preloader{c}
+		}
+		return nil
+	}
+}
+
+// preloader is a consumer's [preload.Source].
+type preloader struct{ *Consumer }
+
+// read runs work with a Reader of its own, until Close at the latest.
+func (p preloader) read(ctx context.Context, work func(context.Context, *fetch.Reader) error) error {
+	life := p.client.Life()
+	if life.Err() != nil {
+		return fetch.ErrClosed
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(life, cancel)()
+	err := work(ctx, p.client.NewReader())
+	if err != nil && !errors.Is(err, errBreak) && life.Err() != nil {
+		return fetch.ErrClosed
+	}
+	return err
+}
+
+func (p preloader) Open(ctx context.Context) (listing preload.Listing, err error) {
+	err = p.read(ctx, func(ctx context.Context, reader *fetch.Reader) error {
+		var head *wire.Mark
+		var state *wire.State
+		err := p.client.Retry(ctx, "reading the list of backfills", func() (err error) {
+			if head, err = p.client.ReadHead(ctx, reader.Conn()); err == nil {
+				state, err = reader.Conn().State(ctx, head)
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		var open []wire.CopiedTable
+		for _, backfill := range state.Backfills {
+			if !backfill.Restated || head.Seeding {
+				open = append(open, wire.CopiedTable{Table: backfill.Table, Topic: backfill.Topic, Prefix: backfill.Prefix, BegunAt: &backfill.BegunAt})
+			}
+		}
+		listing, err = p.list(ctx, reader, head, open)
+		return err
+	})
+	return listing, err
+}
+
+func (p preloader) EndedBy(ctx context.Context, snapshot unbottle.Position) (listing preload.Listing, err error) {
+	err = p.read(ctx, func(ctx context.Context, reader *fetch.Reader) error {
+		// Only the delivery knows whether the restated tables were due.
+		if last, at := p.progress.view().replaced, fieldsOf(snapshot); last != nil && last.Mark.At == at.Mark && last.Mark.Digest == at.MarkDigest {
+			listing, err = p.list(ctx, reader, last.Mark, last.Tables)
+			return err
+		}
+		var mark *wire.Mark
+		err := p.client.Retry(ctx, "reading a snapshot's mark", func() error {
+			start, err := p.locatePosition(ctx, reader.Conn(), snapshot)
+			mark = start.Mark
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if mark.Snapshot == nil {
+			return retry.Permanentf("%w: no snapshot was delivered with the position %s", unbottle.ErrPositionMismatch, snapshot)
+		}
+		listing, err = p.list(ctx, reader, mark, mark.Snapshot.Tables)
+		return err
+	})
+	return listing, err
+}
+
+func (p preloader) list(ctx context.Context, reader *fetch.Reader, mark *wire.Mark, tables []wire.CopiedTable) (preload.Listing, error) {
+	listing := preload.Listing{Mark: mark.At}
+	for _, table := range tables {
+		if table.BegunAt == nil || !p.subscription.Has(table.Table) {
+			continue
+		}
+		schema, err := reader.FetchSchema(ctx, p.client.MarksPartition(), mark.At, table.Prefix)
+		if err != nil {
+			return preload.Listing{}, err
+		}
+		listing.Backfills = append(listing.Backfills, &preload.Backfill{
+			Table: schema.Decoder.Table(), Topic: table.Topic, Namespace: uint64(mark.Namespace), BegunAt: *table.BegunAt,
+		})
+	}
+	return listing, nil
+}
+
+func (p preloader) Records(ctx context.Context, backfills []*preload.Backfill, after, upTo int64) iter.Seq2[preload.Record, error] {
+	return func(yield func(preload.Record, error) bool) {
+		err := p.read(ctx, func(ctx context.Context, reader *fetch.Reader) error {
+			return p.eachStep(ctx, reader, backfills, after, upTo, func(step *fold.Step) error {
+				if !yield(preload.Record{Backfill: backfills[step.Table], Mark: step.Mark, Op: step.Op, Row: step.Row}, nil) {
+					return errBreak
+				}
+				return nil
+			})
+		})
+		if err != nil && !errors.Is(err, errBreak) {
+			yield(preload.Record{}, err)
+		}
+	}
+}
+
+func (p preloader) eachStep(ctx context.Context, reader *fetch.Reader, backfills []*preload.Backfill, after, upTo int64, visit func(*fold.Step) error) error {
+	conn, oldest := reader.Conn(), upTo
+	list, names := make([]fetch.Backfill, len(backfills)), map[unbottle.TableName]bool{}
+	for i, backfill := range backfills {
+		if id := wire.NamespaceID(backfill.Namespace); id != conn.Namespace {
+			return retry.Permanentf("%w: the backfill of %s belongs to the id %s, but %s has the id %s",
+				unbottle.ErrNamespaceGone, backfill.Table.TableName, id, p.config.Namespace, conn.Namespace)
+		}
+		if names[backfill.Table.TableName] || backfill.Topic == "" {
+			return retry.Permanentf("a backfill of %s is not from one listing: please report this bug", backfill.Table.TableName)
+		}
+		names[backfill.Table.TableName] = true
+		list[i] = fetch.Backfill{Table: backfill.Table, Topic: backfill.Topic, After: max(after, backfill.BegunAt)}
+		oldest = min(oldest, list[i].After)
+	}
+	wanted := reader.Backfills(list)
+	wanted.Misfit = func(i int, at int64) (bool, error) { return p.abandoned(ctx, conn, backfills[i], at) }
+	return wanted.EachStep(ctx, func(take func(*wire.Mark) error) error {
+		return reader.EachMark(ctx, oldest, upTo, func(mark *wire.Mark) error {
+			if share := wanted.Share(mark); share != nil {
+				return take(share)
+			}
+			return nil
+		})
+	}, visit)
+}
+
+// abandoned reports whether a backfill is no longer open at a mark.
+func (p preloader) abandoned(ctx context.Context, conn *fetch.Conn, backfill *preload.Backfill, at int64) (bool, error) {
+	var state *wire.State
+	err := p.client.Retry(ctx, "reading the list of backfills", func() error {
+		mark, err := conn.Marks.At(ctx, at)
+		if err == nil {
+			state, err = conn.State(ctx, mark)
+		}
+		return err
+	})
+	return err == nil && !slices.ContainsFunc(state.Backfills, func(open wire.Backfill) bool {
+		return open.Table == backfill.Table.TableName && open.BegunAt == backfill.BegunAt
+	}), err
+}
