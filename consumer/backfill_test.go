@@ -2,19 +2,26 @@ package consumer_test
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kfake"
+	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 func names(tables ...string) (all []unbottle.TableName) {
@@ -263,4 +270,99 @@ func TestBackfillsGiveTheSameRowsToEverySubscription(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestFreshSnapshotIsAskedForOnceAndOnlyWithNoPosition(t *testing.T) {
+	l := newLog(t)
+	requests := func() int64 {
+		_, end, err := l.client.Bounds(t.Context(), kafkaio.Partition{Topic: wire.RequestsTopic(namespace)})
+		require.NoError(t, err)
+		return end
+	}
+	first := l.read(consumer.Config{}).expect(firstSnapshot).Position
+	l.commit(ins("a", 2)).mark()
+	c := l.consumer(consumer.Config{Start: consumer.FromFreshSnapshot()})
+	resumed := read(t, c.Follow(bounded(t), first))
+	resumed.expect("100 +a2")
+	resumed.stop()
+	require.Zero(t, requests())
+
+	interrupted, interrupt := context.WithCancel(bounded(t))
+	ended := make(chan error)
+	go func() {
+		for _, err := range c.Follow(interrupted, unbottle.Position{}) {
+			ended <- err
+		}
+		close(ended)
+	}()
+	require.Eventually(t, func() bool { return requests() == 1 }, timeout, 5*time.Millisecond)
+	l.snapshot([]string{"a", "b"}, restated) // it was begun before the request
+	l.state.NextRequest, l.state.Restating = 1, true
+	l.begin("a", "b")
+	interrupt()
+	require.ErrorIs(t, <-ended, context.Canceled)
+	<-ended
+	l.chunk(nil, ins("a", 1), ins("a", 2))
+	l.state.Restating = false
+	l.end(restated)
+	read(t, c.Follow(bounded(t), unbottle.Position{})).expect("110 replaces:a replaces:b !a !b +a1 +a2")
+	require.EqualValues(t, 1, requests())
+}
+
+func TestFreshSnapshotNamesThePermissionThatItLacks(t *testing.T) {
+	l := newLog(t)
+	l.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: wire.RequestsTopic(namespace), Err: kerr.TopicAuthorizationFailed, Count: 1})
+	l.read(consumer.Config{Start: consumer.FromFreshSnapshot()}).fails("the Write permission on topic shop._requests")
+}
+
+func TestBackfillExpiresWithItsOldestMarkOrRecord(t *testing.T) {
+	for _, topic := range []string{wire.MarksTopic(namespace), "shop.public.a"} {
+		l := newLog(t)
+		l.begin("a", "b")
+		chunk := l.chunk(nil, ins("a", 3))
+		l.end(restated)
+		var trim kadm.Offsets
+		trim.AddOffset(topic, 0, map[bool]int64{true: chunk.At + 1, false: 1}[topic == wire.MarksTopic(namespace)], -1)
+		_, err := kadm.NewClient(l.client.Client).DeleteRecords(t.Context(), trim)
+		require.NoError(t, err)
+
+		c := l.consumer(consumer.Config{})
+		txn, err, _ := read(t, c.Transactions(bounded(t))).next()
+		require.NoError(t, err)
+		_, err = describe(txn)
+		require.ErrorIs(t, err, unbottle.ErrPositionExpired, topic)
+	}
+}
+
+func TestBackfillIsFetchedOnlyIfItsChangesAreRead(t *testing.T) {
+	l := newLog(t)
+	l.begin("a", "b")
+	l.commit(ins("a", 4)).mark()
+	l.chunk(nil, ins("a", 3), ins("b", 1))
+	l.end(restated)
+	c := l.consumer(consumer.Config{})
+	txn, err, _ := read(t, c.Transactions(bounded(t))).next()
+	require.NoError(t, err)
+	status, err := c.Status(bounded(t))
+	require.NoError(t, err)
+	require.Zero(t, status.Bytes)
+	_, err = describe(txn)
+	require.NoError(t, err)
+	status, err = c.Status(bounded(t))
+	require.NoError(t, err)
+	require.Equal(t, &consumer.SnapshotStatus{Rows: 2, TotalRows: 2}, status.Snapshot)
+}
+
+func TestPreloadLeavesOutAnAbandonedBackfill(t *testing.T) {
+	l := newLog(t)
+	l.begin("a", "b")
+	l.chunk(nil, ins("a", 1))
+	source := preload.Of(l.consumer(consumer.Config{}))
+	open, err := source.Open(bounded(t))
+	require.NoError(t, err)
+	l.forget("a")
+	l.keyless, l.state.Backfills = true, l.state.Backfills[1:]
+	l.commit(ins("a", 2)).mark()
+	open.Mark = l.chunk(nil, ins("b", 3)).At
+	require.ElementsMatch(t, []string{"a/1=x", "b/3=x"}, preloaded(t, source, open))
 }

@@ -26,6 +26,7 @@ type Consumer struct {
 	client       *fetch.Client
 	opened       *wire.Mark // the head when Open, or its wait for a snapshot, ended: "now"
 	ready        bool       // there is a snapshot, and the subscription has been checked
+	fresh        freshness
 	progress     progress
 	origin       atomic.Pointer[origin]
 }

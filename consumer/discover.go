@@ -50,6 +50,7 @@ func (c *Consumer) discover(ctx context.Context) error {
 		return c.client.ExplainMissingTopic(ctx, err)
 	}
 	c.client.NoteHead(c.opened)
+	c.fresh.reached = c.opened.BaseAt == wire.None // the first is still to come
 	if c.config.OpenEarly && c.opened.BaseAt == wire.None {
 		return c.client.Retry(ctx, "reading the list of tables", func() error {
 			_, err := c.readState(ctx)
@@ -106,7 +107,7 @@ func (c *Consumer) awaitSnapshot(ctx context.Context) error {
 	if c.opened.BaseAt != wire.None {
 		return nil
 	}
-	_, err := c.awaitMark(ctx, c.opened, "waiting for the producer to finish its first snapshot",
+	err := c.awaitMark(ctx, c.opened, "waiting for the producer to finish its first snapshot",
 		func(mark *wire.Mark) bool { return mark.BaseAt != wire.None })
 	if err == nil {
 		c.opened = c.client.LastHead()
@@ -114,8 +115,8 @@ func (c *Consumer) awaitSnapshot(ctx context.Context) error {
 	return err
 }
 
-// awaitMark returns the first awaited mark after another, and logs that it waits.
-func (c *Consumer) awaitMark(ctx context.Context, after *wire.Mark, message string, awaited func(*wire.Mark) bool) (*wire.Mark, error) {
+// awaitMark reads the marks after one until it meets the awaited, and logs that it waits.
+func (c *Consumer) awaitMark(ctx context.Context, after *wire.Mark, message string, awaited func(*wire.Mark) bool) error {
 	ctx, cancel := context.WithCancel(ctx)
 	marks := c.client.FollowMarks(ctx, after)
 	defer marks.Wait()
@@ -128,7 +129,7 @@ func (c *Consumer) awaitMark(ctx context.Context, after *wire.Mark, message stri
 	defer cancel()
 	for {
 		if mark, err := marks.Next(); err != nil || awaited(mark) {
-			return mark, err
+			return err
 		}
 	}
 }

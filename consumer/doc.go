@@ -1,11 +1,8 @@
 // Package consumer reads a namespace's transactions from Kafka.
 //
-// A [Consumer] delivers the source's committed transactions: each one whole, in
-// commit order, with its changes in their original order, none skipped, and
-// none repeated after a saved position. It rides out lost connections, logging
-// each attempt. When the promise cannot be kept it stops with an error from
-// package unbottle that names the cause. Its memory is bounded, and a
-// transaction that does not fit goes through a private file.
+// A [Consumer] delivers the source's committed transactions under [the promise].
+// It rides out lost connections, logging each attempt. Its memory is bounded, and
+// what does not fit goes through a private file.
 //
 // The caller owes three things:
 //
@@ -17,4 +14,6 @@
 //   - Save a transaction's Position only once it is handled, and resume with
 //     [FromPosition]. Package pgsink does that exactly once for writes to Postgres,
 //     and [Config.Group] does it at least once for anything else.
+//
+// [the promise]: https://github.com/unbottle/unbottle/blob/main/docs/guarantees.md#the-promise
 package consumer

@@ -98,6 +98,7 @@ func (l *testLog) create(id wire.NamespaceID) {
 	l.truncs = map[*kgo.Record]bool{}
 	l.topic(wire.MarksTopic(namespace), 1)
 	l.topic(wire.SchemasTopic(namespace), 1)
+	l.topic(wire.RequestsTopic(namespace), 1)
 	l.open(id)
 	dir, err := regwriter.Open(l.t.Context(), registry.Config{Address: l.registry()})
 	require.NoError(l.t, err)

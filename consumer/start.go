@@ -30,11 +30,19 @@ const (
 	fromNow
 	fromPosition
 	fromTime
+	fromFreshSnapshot
 )
 
 // FromSnapshot starts with the newest snapshot of all tables, so that what is
 // delivered adds up to the source's whole content.
 func FromSnapshot() Start { return Start{} }
+
+// FromFreshSnapshot asks the producer for a new snapshot of all tables and starts
+// with that, so the consumer never meets the schemas that the tables had before. The
+// loop asks when it begins with no position, and logs its wait. That makes the
+// producer read every table, and needs the Write permission on <namespace>._requests.
+// If the namespace's first snapshot ends after Open is called, it serves instead.
+func FromFreshSnapshot() Start { return Start{kind: fromFreshSnapshot} }
 
 // FromNow starts after all that had been published when Open returned. Commits
 // that the producer had not reached by then are delivered.
@@ -66,6 +74,11 @@ func (c *Consumer) startPoint() assemble.Point {
 
 // locate finds a position among the marks, or the configured start if it is zero.
 func (c *Consumer) locate(ctx context.Context, from unbottle.Position) (start assemble.Start, err error) {
+	if from.IsZero() && c.config.Start.kind == fromFreshSnapshot {
+		if err := c.awaitFreshSnapshot(ctx); err != nil {
+			return start, err
+		}
+	}
 	err = c.client.Retry(ctx, "finding the start", func() (err error) {
 		start, err = c.locateOnce(ctx, c.client.Conn(), from)
 		return err

@@ -8,19 +8,21 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // Snapshot asks the producer to replace some tables, or with none to restate all,
-// and returns the mark that served the request.
+// and returns the mark by which the request was served. Since tables may end apart,
+// its Snapshot is made to list those that were copied for the request.
 func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (*wire.Mark, error) {
 	head, state, err := n.existingHead(ctx)
 	if err != nil {
 		return nil, err
 	}
 	var live []string
-	for _, table := range state.Tables {
+	for _, table := range slices.Concat(state.Tables, state.Joining) {
 		live = append(live, table.Table.String())
 	}
 	for _, table := range tables {
@@ -28,11 +30,7 @@ func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (
 			return nil, fmt.Errorf("namespace %q does not publish a table %s%s", n.name, table, suggest.Near(table.String(), live))
 		}
 	}
-	request, err := (&wire.Request{Tables: tables}).Encode()
-	if err != nil {
-		return nil, err
-	}
-	offset, err := n.kafka.Append(ctx, wire.RequestsTopic(n.name), nil, request)
+	request, err := marklog.Ask(ctx, n.kafka, wire.RequestsTopic(n.name), tables)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +38,7 @@ func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (
 	follower := n.marks.Follow(head)
 	for said := (time.Time{}); ; {
 		if time.Since(said) > 10*time.Second {
-			n.sayWaiting(ctx)
+			n.sayWaiting(ctx, head)
 			said = time.Now()
 		}
 		var marks []*wire.Mark
@@ -52,17 +50,18 @@ func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (
 			return nil, err
 		}
 		for _, mark := range marks {
-			if mark.Kind == wire.KindSnapshot && mark.State.NextRequest > offset {
+			if head = mark; request.ServedBy(mark) {
+				mark.Snapshot = &wire.Snapshot{Tables: request.Copied()}
 				return mark, nil
 			}
 		}
 	}
 }
 
-func (n *Namespace) sayWaiting(ctx context.Context) {
+func (n *Namespace) sayWaiting(ctx context.Context, head *wire.Mark) {
 	if entry, err := n.registry.Lookup(ctx, n.name); err == nil && entry.Producer == nil {
 		n.log.Warn("no producer is running; the snapshot will be taken once one is")
 	} else {
-		n.log.Info("waiting for the snapshot; the producer's log shows the progress")
+		n.log.Info("waiting for the snapshot", n.marks.DescribeBackfills(ctx, head)...)
 	}
 }

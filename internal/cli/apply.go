@@ -57,6 +57,7 @@ type applier struct {
 	subscription
 	sink       pgsink.Config
 	options    pgsink.MirrorOptions
+	from       string
 	until      lsnFlag
 	repair     list
 	acceptLoss list
@@ -93,6 +94,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.StringVar(&ap.sink.Target, "target", "", targetHelp)
 	requireFlags(command, "target")
 	flags.StringVar(&ap.sink.Name, "sink", "", "`name` of the position in the target (default: the namespace)")
+	flags.StringVar(&ap.from, "from", "snapshot", "where a new sink is to `start`: snapshot (the newest), or fresh-snapshot to have one taken")
 	flags.Var(&ap.until, "until", "exit once the snapshot and all commits before this LSN are applied")
 	flags.BoolVar(&ap.options.Evolve, "evolve", false, "create missing tables and columns, and change types, instead of waiting for DDL")
 	flags.BoolVar(&ap.options.Replace, "replace", false, "let the first snapshot overwrite rows that the target already has")
@@ -108,6 +110,13 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	cfg, err := ap.consumerConfig(a)
 	if err != nil {
 		return err
+	}
+	switch ap.from {
+	case "snapshot":
+	case freshSnapshot:
+		cfg.Start = consumer.FromFreshSnapshot()
+	default:
+		return usagef("--from takes snapshot or fresh-snapshot, not %q: a mirror begins with all the rows", ap.from)
 	}
 	if ap.options.Repair, err = ap.repair.tableNames(); err != nil {
 		return err

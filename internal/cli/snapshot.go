@@ -14,7 +14,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short: "Have the producer take a snapshot",
 		Long: `With --tables, every consumer gets a snapshot that replaces those tables.
 Without, it is of all tables, for consumers that start afterwards; running
-ones skip it. The stream waits while the snapshot is read.
+ones skip it. The stream goes on while the snapshot is read.
 
 The command returns once the snapshot is in Kafka. If it is interrupted, the
 request still stands.`,

@@ -12,6 +12,9 @@ import (
 	"github.com/unbottle/unbottle/consumer"
 )
 
+// freshSnapshot is the value of --from that has the producer take a snapshot first.
+const freshSnapshot = "fresh-snapshot"
+
 func (a *app) tailCommand() *cobra.Command {
 	var (
 		source subscription
@@ -47,7 +50,7 @@ left out.`,
 	}
 	flags := command.Flags()
 	source.locate(command)
-	flags.StringVar(&from, "from", "snapshot", "where to `start`: snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
+	flags.StringVar(&from, "from", "snapshot", "where to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&until, "until", "exit once the snapshot and all commits before this LSN are printed")
 	flags.BoolVar(&asJSON, "json", false, "print each transaction as one line of JSON")
 	source.add(command)
@@ -59,6 +62,8 @@ func parseStart(text string, now time.Time) (consumer.Start, error) {
 	switch text = strings.TrimSpace(text); {
 	case text == "snapshot":
 		return consumer.FromSnapshot(), nil
+	case text == freshSnapshot:
+		return consumer.FromFreshSnapshot(), nil
 	case text == "now":
 		return consumer.FromNow(), nil
 	case age.Set(text) == nil:
@@ -69,7 +74,7 @@ func parseStart(text string, now time.Time) (consumer.Start, error) {
 	}
 	position, err := unbottle.ParsePosition(text)
 	if err != nil {
-		return consumer.Start{}, usagef("--from takes snapshot, now, a time such as 2006-01-02T15:04:05Z, an age such as 15m, or a position: %w", err)
+		return consumer.Start{}, usagef("--from takes snapshot, fresh-snapshot, now, a time such as 2006-01-02T15:04:05Z, an age such as 15m, or a position: %w", err)
 	}
 	return consumer.FromPosition(position), nil
 }

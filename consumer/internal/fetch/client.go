@@ -96,6 +96,11 @@ func (c *Conn) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) 
 	return state, err
 }
 
+// AskForSnapshot appends a request to restate all tables.
+func (c *Conn) AskForSnapshot(ctx context.Context, requestsTopic string) (*marklog.Request, error) {
+	return marklog.Ask(ctx, c.kafka, requestsTopic, nil)
+}
+
 // NewClient returns a Client that is not yet connected.
 func NewClient(config Config) *Client {
 	c := &Client{config: config, schemas: map[string]*Schema{}}
