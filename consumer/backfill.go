@@ -162,19 +162,8 @@ func (b *backfilledRows) scanMarks(ctx context.Context, after int64, sorter *ext
 
 func (b *backfilledRows) foldTopics(ctx context.Context, shares *extsort.Sorter) error {
 	var topic *backfilledTopic
-	var current *fold.Fold
-	finish := func() error {
-		if current == nil {
-			return nil
-		}
-		defer current.Close()
-		return current.Finish()
-	}
-	defer func() {
-		if current != nil {
-			current.Close()
-		}
-	}()
+	current := fold.New(fold.Config{})
+	defer func() { current.Close() }()
 	wanted := b.reader.Backfills(b.backfills) // without what a later chunk empties
 	wanted.OnChunk = func(records int64) { b.progress.read.Add(records) }
 	err := wanted.EachStep(ctx, func(take func(*wire.Mark) error) error {
@@ -182,7 +171,7 @@ func (b *backfilledRows) foldTopics(ctx context.Context, shares *extsort.Sorter)
 	}, func(step *fold.Step) error {
 		place := b.places[step.Table]
 		if place.topic != topic {
-			if err := finish(); err != nil {
+			if err := current.Finish(); err != nil {
 				return err
 			}
 			topic, current = place.topic, fold.New(place.topic.Config)
@@ -193,5 +182,5 @@ func (b *backfilledRows) foldTopics(ctx context.Context, shares *extsort.Sorter)
 	if err != nil {
 		return err
 	}
-	return finish()
+	return current.Finish()
 }

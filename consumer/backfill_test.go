@@ -301,7 +301,7 @@ func TestFreshSnapshotIsAskedForOnceAndOnlyWithNoPosition(t *testing.T) {
 	l.begin("a", "b")
 	interrupt()
 	require.ErrorIs(t, <-ended, context.Canceled)
-	<-ended
+	require.NoError(t, <-ended)
 	l.chunk(nil, ins("a", 1), ins("a", 2))
 	l.state.Restating = false
 	l.end(restated)
@@ -312,7 +312,8 @@ func TestFreshSnapshotIsAskedForOnceAndOnlyWithNoPosition(t *testing.T) {
 func TestFreshSnapshotNamesThePermissionThatItLacks(t *testing.T) {
 	l := newLog(t)
 	l.cluster.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.Produce}, Topic: wire.RequestsTopic(namespace), Err: kerr.TopicAuthorizationFailed, Count: 1})
-	l.read(consumer.Config{Start: consumer.FromFreshSnapshot()}).fails("the Write permission on topic shop._requests")
+	err := l.read(consumer.Config{Start: consumer.FromFreshSnapshot()}).fails("the Write permission on topic shop._requests")
+	require.ErrorIs(t, err, kerr.TopicAuthorizationFailed)
 }
 
 func TestBackfillExpiresWithItsOldestMarkOrRecord(t *testing.T) {

@@ -36,6 +36,9 @@ func writeText(w *bufio.Writer, txn *unbottle.Transaction) error {
 	for _, name := range txn.Stale {
 		fmt.Fprintf(w, "  stale    %s\n", name)
 	}
+	for _, name := range txn.Joining {
+		fmt.Fprintf(w, "  joining  %s\n", name)
+	}
 	fmt.Fprintf(w, "  position %s\n", txn.Position)
 	return nil
 }
@@ -76,7 +79,8 @@ func writeJSON(w *bufio.Writer, txn *unbottle.Transaction) error {
 		Replaces []string          `json:"replaces,omitempty"`
 		Removes  []string          `json:"removes,omitempty"`
 		Stale    []string          `json:"stale,omitempty"`
-	}{txn.XID, txn.LSN, txn.Time.UTC(), txn.Position, txn.XID == 0, texts(txn.Replaces), texts(txn.Removes), texts(txn.Stale)}
+		Joining  []string          `json:"joining,omitempty"`
+	}{txn.XID, txn.LSN, txn.Time.UTC(), txn.Position, txn.XID == 0, texts(txn.Replaces), texts(txn.Removes), texts(txn.Stale), texts(txn.Joining)}
 	object, err := json.Marshal(head)
 	if err != nil {
 		return err

@@ -82,6 +82,7 @@ func TestMistakesOnTheCommandLine(t *testing.T) {
 		"tail" + where + "--tables a.b.c":                    "not a table name",
 		"tail" + where + "--memory-bytes lots":               "such as 512kB",
 		"apply" + where + "--target postgres://me:hunter2@[": "connection string is not valid",
+		"apply" + where + "--target dbname=a --from now":     "snapshot or fresh-snapshot",
 		"doctor":           "at least one of",
 		"doctor --source=": "--source is empty",
 		"drop" + where:     "--without-source",

@@ -95,7 +95,7 @@ func New(config Config) *Fold {
 	return f
 }
 
-// Close gives back the disk space.
+// Close gives back the disk space, as a Finish that succeeds has done.
 func (f *Fold) Close() {
 	f.aside.Close()
 	f.emitted.close()
