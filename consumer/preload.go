@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"sync"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/fetch"
@@ -17,14 +18,43 @@ import (
 func init() {
 	preload.Of = func(source any) preload.Source {
 		if c, ok := source.(*Consumer); ok && c != nil {
-			return preloader{c}
+			return preloader{c, &backfillSizes{}}
 		}
 		return nil
 	}
 }
 
 // preloader is a consumer's [preload.Source].
-type preloader struct{ *Consumer }
+type preloader struct {
+	*Consumer
+	sizes *backfillSizes
+}
+
+// backfillSizes keeps the progress that chunks have reported since a state.
+type backfillSizes struct {
+	mu               sync.Mutex
+	stateAt, scanned int64
+	reported         map[unbottle.TableName]wire.Progress
+}
+
+func (s *backfillSizes) update(ctx context.Context, reader *fetch.Reader, head *wire.Mark, state *wire.State) (*wire.State, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.reported == nil || s.stateAt != head.StateAt {
+		s.stateAt, s.scanned, s.reported = head.StateAt, head.StateAt, map[unbottle.TableName]wire.Progress{}
+	}
+	var err error
+	if s.scanned < head.At && slices.ContainsFunc(state.Backfills, func(b wire.Backfill) bool { return !b.Restated || head.Seeding }) {
+		err = reader.EachMark(ctx, s.scanned, head.At, func(mark *wire.Mark) error {
+			for _, chunk := range mark.Chunks {
+				s.reported[chunk.Table] = chunk.Progress
+			}
+			s.scanned = mark.At
+			return nil
+		})
+	}
+	return state.WithProgress(s.reported), err
+}
 
 // read runs work with a Reader of its own, until Close at the latest.
 func (p preloader) read(ctx context.Context, work func(context.Context, *fetch.Reader) error) error {
@@ -52,16 +82,24 @@ func (p preloader) Open(ctx context.Context) (listing preload.Listing, err error
 			}
 			return err
 		})
+		if err == nil {
+			state, err = p.sizes.update(ctx, reader, head, state)
+		}
 		if err != nil {
 			return err
 		}
 		var open []wire.CopiedTable
 		for _, backfill := range state.Backfills {
 			if !backfill.Restated || head.Seeding {
-				open = append(open, wire.CopiedTable{Table: backfill.Table, Topic: backfill.Topic, Prefix: backfill.Prefix, BegunAt: &backfill.BegunAt})
+				open = append(open, wire.CopiedTable{
+					Table: backfill.Table, Topic: backfill.Topic, Prefix: backfill.Prefix, BegunAt: &backfill.BegunAt,
+					Rows: max(backfill.Progress.Rows, backfill.Progress.EstimatedRows),
+				})
 			}
 		}
 		listing, err = p.list(ctx, reader, head, open)
+		listing.Seeding = head.Seeding
+		setStandings(listing, head)
 		return err
 	})
 	return listing, err
@@ -72,7 +110,16 @@ func (p preloader) EndedBy(ctx context.Context, snapshot unbottle.Position) (lis
 		// Only the delivery knows whether the restated tables were due.
 		if last, at := p.progress.view().replaced, fieldsOf(snapshot); last != nil && last.Mark.At == at.Mark && last.Mark.Digest == at.MarkDigest {
 			listing, err = p.list(ctx, reader, last.Mark, last.Tables)
-			return err
+			if began := p.progress.view().began; err != nil || began == nil || began.At == last.Mark.At || last.Mark.Previous == wire.None {
+				return err
+			}
+			return p.client.Retry(ctx, "reading the mark before a snapshot", func() error {
+				previous, err := reader.Conn().Marks.At(ctx, last.Mark.Previous)
+				if err == nil {
+					setStandings(listing, previous)
+				}
+				return err
+			})
 		}
 		var mark *wire.Mark
 		err := p.client.Retry(ctx, "reading a snapshot's mark", func() error {
@@ -103,10 +150,31 @@ func (p preloader) list(ctx context.Context, reader *fetch.Reader, mark *wire.Ma
 			return preload.Listing{}, err
 		}
 		listing.Backfills = append(listing.Backfills, &preload.Backfill{
-			Table: schema.Decoder.Table(), Topic: table.Topic, Namespace: uint64(mark.Namespace), BegunAt: *table.BegunAt,
+			Table: schema.Decoder.Table(), Topic: table.Topic, Namespace: uint64(mark.Namespace), BegunAt: *table.BegunAt, Rows: table.Rows,
 		})
 	}
 	return listing, nil
+}
+
+// setStandings says how the tables stand during a mark.
+func setStandings(listing preload.Listing, mark *wire.Mark) {
+	standings := map[unbottle.TableName]preload.Standing{}
+	for _, table := range mark.Joining {
+		standings[table] = preload.Joining
+	}
+	for _, table := range slices.Concat(mark.Stale, mark.Incomplete) {
+		standings[table] = preload.Awaited
+	}
+	for _, backfill := range listing.Backfills {
+		standing, listed := standings[backfill.Table.TableName]
+		switch {
+		case mark.Seeding:
+		case listed:
+			backfill.Standing = standing
+		default:
+			backfill.Standing = preload.Current
+		}
+	}
 }
 
 func (p preloader) Records(ctx context.Context, backfills []*preload.Backfill, after, upTo int64) iter.Seq2[preload.Record, error] {

@@ -32,7 +32,7 @@ type Config struct {
 
 	// Until, unless zero, makes the sink return nil once the snapshot and every
 	// commit before this LSN are applied, by this process or another. It applies
-	// later commits only to get past stale tables.
+	// later commits only until no table is stale or joining.
 	Until unbottle.LSN
 
 	// Logger defaults to [slog.Default].

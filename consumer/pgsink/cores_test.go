@@ -16,7 +16,7 @@ import (
 // history reads a transaction from each line. The nth has the LSN 0/n00, and each
 // table that is named gets a change:
 //
-//	commit a b stale=a
+//	commit a b stale=a joining=c
 //	snapshot a
 //	remove a
 //	idle
@@ -28,7 +28,10 @@ func history(script string) (all []*unbottle.Transaction) {
 		var changes []ct.Change
 		for _, word := range words[1:] {
 			name, stale := strings.CutPrefix(word, "stale=")
+			name, joining := strings.CutPrefix(name, "joining=")
 			switch table := ct.Table(name); {
+			case joining:
+				txn.Joining = append(txn.Joining, table.TableName)
 			case stale:
 				txn.Stale = append(txn.Stale, table.TableName)
 			case words[0] == "snapshot":

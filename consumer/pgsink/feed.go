@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -24,6 +25,8 @@ type part struct {
 	txn         *unbottle.Transaction // without Changes
 	changes     []unbottle.Change
 	first, last bool
+	// ended is set for a snapshot that is to be read from its backfills.
+	ended *preload.Listing
 }
 
 // batch is what has been read and not yet taken.
@@ -53,12 +56,14 @@ type feed struct {
 	// room lets the reader go on after it has filled a batch.
 	room    chan struct{}
 	scratch []unbottle.Change
+
+	backfills preload.Source // may be nil
 }
 
 // startFeed returns a feed, and a function that ends the iteration and waits.
-func startFeed(ctx context.Context, source Source, from unbottle.Position) (*feed, func()) {
+func startFeed(ctx context.Context, source Source, backfills preload.Source, from unbottle.Position) (*feed, func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	f := &feed{news: make(chan struct{}, 1), room: make(chan struct{}, 1)}
+	f := &feed{news: make(chan struct{}, 1), room: make(chan struct{}, 1), backfills: backfills}
 	var reader sync.WaitGroup
 	reader.Go(func() {
 		err := f.read(ctx, source.Follow(ctx, from))
@@ -89,7 +94,13 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 	header := *txn
 	header.Changes = nil
 	next, size := part{txn: &header, first: true}, int(unsafe.Sizeof(header))
-	if !txn.Idle {
+	if len(txn.Replaces) > 0 && f.backfills != nil {
+		// Changes will tell of whatever is wrong.
+		if ended, err := f.backfills.EndedBy(ctx, txn.Position); err == nil {
+			next.ended = covering(ended, txn.Replaces)
+		}
+	}
+	if !txn.Idle && next.ended == nil {
 		for change, err := range txn.Changes() {
 			if err != nil {
 				return err
@@ -107,6 +118,21 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 	}
 	next.last = true
 	return f.put(ctx, next, size)
+}
+
+// covering returns the backfills of just these tables, or nil if one has none.
+func covering(ended preload.Listing, tables []*unbottle.Table) *preload.Listing {
+	byName := map[unbottle.TableName]*preload.Backfill{}
+	for _, b := range ended.Backfills {
+		byName[b.Table.TableName] = b
+	}
+	ended.Backfills = make([]*preload.Backfill, len(tables))
+	for i, table := range tables {
+		if ended.Backfills[i] = byName[table.TableName]; ended.Backfills[i] == nil {
+			return nil
+		}
+	}
+	return &ended
 }
 
 func sizeOf(change *unbottle.Change) int {

@@ -1,13 +1,14 @@
 package pgsink
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -45,11 +46,13 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	if err != nil {
 		return err
 	}
-	m := &mirrorer{source: cfg.Source, log: s.log, progress: s.progress, options: mirror.Options{
+	stale := &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress, news: make(chan struct{}, 1)}
+	m := &mirrorer{sink: s, stale: stale, backfills: preload.Of(cfg.Source), options: mirror.Options{
 		Evolve: options.Evolve, Replace: options.Replace, AcceptLoss: options.AcceptLoss,
 		Diverging: map[mirror.Divergence]bool{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
 	}}
-	s.source = &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress}
+	s.source = stale
+	defer m.closeAside()
 	err = s.run(ctx, m)
 	if drift, ok := errors.AsType[*DriftError](err); ok {
 		return drift // callers may assert its type
@@ -59,32 +62,77 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 
 // mirrorer holds what one pass of Mirror leaves for the next.
 type mirrorer struct {
-	options  mirror.Options
-	source   Source // as the caller gave it
-	log      *slog.Logger
-	progress *reporter
+	*sink
+	options   mirror.Options
+	stale     *staleSource
+	backfills preload.Source // nil unless the source is a consumer
 
 	// suspect is the end of a batch that failed. Up to there, changes are applied
 	// one by one and transactions committed singly, to find the one at fault.
 	suspect unbottle.Position
+	// carefulAt is where loading from backfills has failed. From there, the next
+	// snapshot is read from its Changes.
+	carefulAt *unbottle.Position
+
+	asides
 }
 
-func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
-	target, err := mirror.Open(ctx, session, m.options)
+func (m *mirrorer) newPipeline(ctx context.Context, session *sinkstate.Session, options mirror.Options) (*pipeline, error) {
+	target, err := mirror.Open(ctx, session, options)
+	if err != nil {
+		return nil, err
+	}
+	return &pipeline{
+		session: session, target: target, origin: m.origin, log: m.log, progress: m.progress, stale: m.stale, backfills: m.backfills,
+		deferred: deferredTables{},
+	}, nil
+}
+
+func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source Source) (end passEnd, err error) {
+	defer func() {
+		if end.restart == "" {
+			m.closeAside()
+		}
+	}()
+	p, err := m.newPipeline(ctx, session, m.options)
 	if err != nil {
 		return passEnd{}, err
 	}
-	p := &pipeline{session: session, target: target, origin: m.source, suspect: m.suspect, log: m.log, progress: m.progress}
-	stopped := p.run(ctx, source)
-	if stopped == nil {
-		return passEnd{idle: p.pending.idle}, session.RollBack(ctx) // what is not whole never will be
+	defer m.progress.loading(p, "", 0)
+	p.suspect, p.aside = m.suspect, m.aside
+	p.deferred.add(m.resumed...)
+	if p.careful = m.carefulAt != nil && *m.carefulAt == session.Position(); p.careful {
+		p.backfills = nil
 	}
-	restart, err := m.resolve(ctx, session, target, stopped)
+	stopped := p.run(ctx, source)
+	if stopped != nil {
+		stopped.err = p.target.ExplainLocks(stopped.err)
+		if stopped.err != nil && retry.Transient(stopped.err) || ctx.Err() != nil {
+			return passEnd{}, cmp.Or(stopped.err, ctx.Err())
+		}
+	}
+	// What is not whole never will be.
+	if err := session.RollBack(ctx); err != nil {
+		return passEnd{}, err
+	}
+	// A deferred repair may also be the cure for whatever has stopped the pipeline.
+	if settled := m.settleAside(ctx, session); !settled || len(p.deferred) > 0 && stopped != nil {
+		return passEnd{restart: settleDeferred}, nil
+	}
+	if stopped == nil {
+		return passEnd{idle: p.pending.idle}, nil
+	}
+	restart, err := m.resolve(ctx, session, p.target, stopped)
 	return passEnd{restart: restart}, err
 }
 
 // resolve decides whether a pipeline that has stopped is to start again.
 func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, target *mirror.Target, stopped *stop) (sinkstate.Restart, error) {
+	if stopped.shortcut && !errors.Is(stopped.err, mirror.ErrNoRoomForLocks) {
+		m.log.Warn("a snapshot could not be loaded from its backfills; reading it row by row", "error", stopped.cause())
+		m.carefulAt = new(session.Position())
+		return "a snapshot needs care", nil
+	}
 	if stopped.Restart != "" || stopped.err != nil && retry.Transient(stopped.err) {
 		return stopped.Restart, stopped.err
 	}

@@ -63,7 +63,7 @@ func TestOfTwoSinksThatStartTogetherOneWins(t *testing.T) {
 			l := newLab(t, familySchema)
 			rival, parent, wanted := l.rival(), idTable("parent"), idTable(name)
 			blocker := l.db.Connect(t)
-			_, err := blocker.Exec(t.Context(), "BEGIN; LOCK sibling IN SHARE MODE")
+			_, err := blocker.Exec(t.Context(), "BEGIN; LOCK leaf IN SHARE MODE")
 			require.NoError(t, err)
 			first := l.Snapshot(tables(parent), idRow(parent, 1))
 			l.startMirror(replacing)

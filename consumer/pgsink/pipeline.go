@@ -3,10 +3,12 @@ package pgsink
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
@@ -21,15 +23,35 @@ type pipeline struct {
 	suspect  unbottle.Position // see mirrorer
 	log      *slog.Logger
 	progress *reporter
+	stale    *staleSource
+	// backfills is nil if snapshots are to be read from their Changes, and aside if
+	// none is to be deferred.
+	backfills preload.Source
+	aside     *aside
+	// careful is set if it is to end after a snapshot, which alone needed the care.
+	careful bool
 
 	stream      mirror.Stream
 	describedAt time.Time
 
-	pending      pending
-	latest       *unbottle.Transaction // the last that has begun
-	oneByOne     bool
+	pending  pending
+	latest   *unbottle.Transaction // the last that has begun
+	oneByOne bool
+	inHold   bool       // the latest is stale, or ends a stretch that is
+	writing  chan *stop // nil unless a write is under way, and has the session
+
+	load      mirror.Load
+	loads     map[unbottle.TableName]*loading
+	restating *restatement
+	deferred  deferredTables
+	deferring *deferral // until it is committed
+	// passedOver has the BegunAt of backfills that are not worth preloading.
+	passedOver  map[unbottle.TableName]int64
+	preloadedAt time.Time
+	// awaitsFirst is set while the open transaction has rows of the first snapshot.
+	awaitsFirst  bool
+	shown        string
 	snapshotRows int64
-	writing      chan *stop // nil unless a write is under way, and has the session
 }
 
 // stop says why a pipeline cannot go on. Its methods return nil while it can.
@@ -38,18 +60,36 @@ type stop struct {
 	err error
 	// at is the last transaction that the cause may lie in.
 	at *unbottle.Transaction
+	// shortcut is set if a snapshot's Changes may load well, or tell better what is wrong.
+	shortcut bool
 }
+
+// cause is for a log, where the stop is not acted on.
+func (s *stop) cause() error {
+	return cmp.Or(s.err, errors.New(cmp.Or(string(s.Restart), "the target's tables do not fit")))
+}
+
+func (s *stop) ofShortcut() *stop {
+	if s != nil && s.Restart == "" {
+		s.shortcut = true
+	}
+	return s
+}
+
+func errorStop(err error) *stop { return stopAt(nil, mirror.Outcome{}, err) }
+
+func restartStop(why sinkstate.Restart) *stop { return &stop{Outcome: mirror.Outcome{Restart: why}} }
 
 func stopAt(txn *unbottle.Transaction, outcome mirror.Outcome, err error) *stop {
 	if outcome.OK() && err == nil {
 		return nil
 	}
-	return &stop{outcome, err, txn}
+	return &stop{Outcome: outcome, err: err, at: txn}
 }
 
 // run returns nil if the source ends, having committed all that was whole.
 func (p *pipeline) run(ctx context.Context, source Source) *stop {
-	f, stopFeed := startFeed(ctx, source, p.session.Position())
+	f, stopFeed := startFeed(ctx, source, p.backfills, p.session.Position())
 	defer stopFeed()
 	stopped := p.drain(ctx, f)
 	return cmp.Or(p.wait(), stopped) // a write concerns earlier changes
@@ -82,7 +122,16 @@ func (p *pipeline) drain(ctx context.Context, f *feed) *stop {
 // nothing is being written.
 func (p *pipeline) awaitBatch(ctx context.Context, f *feed) *stop {
 	for ctx.Err() == nil {
-		var heartbeat <-chan time.Time
+		var (
+			heartbeat, preloading <-chan time.Time
+			settling              <-chan struct{}
+		)
+		if p.aside != nil && !p.pending.midway {
+			if p.aside.isDue() {
+				return restartStop(settleDeferred)
+			}
+			settling = p.aside.due
+		}
 		if p.writing == nil && !p.session.InTransaction() {
 			due := time.Until(p.session.HeartbeatAt(p.pending.idle))
 			if due <= 0 {
@@ -101,6 +150,17 @@ func (p *pipeline) awaitBatch(ctx context.Context, f *feed) *stop {
 		case len(b.parts) > 0 && p.writing == nil:
 			f.linger()
 			return nil
+		case p.writing == nil && p.backfills != nil:
+			at, wanted := p.preloadAt()
+			if wanted && time.Until(at) <= 0 {
+				if stopped := p.preloadAwaited(ctx); stopped != nil {
+					return stopped
+				}
+				continue
+			}
+			if wanted {
+				preloading = time.After(time.Until(at))
+			}
 		}
 		select {
 		case stopped := <-p.writing:
@@ -110,6 +170,9 @@ func (p *pipeline) awaitBatch(ctx context.Context, f *feed) *stop {
 			}
 		case <-f.news:
 		case <-heartbeat:
+		case <-preloading:
+		case <-p.stale.news:
+		case <-settling:
 		case <-ctx.Done():
 		}
 	}
@@ -136,7 +199,7 @@ func (p *pipeline) applyBatch(ctx context.Context, b batch) *stop {
 func (p *pipeline) addPart(ctx context.Context, part part) *stop {
 	txn := part.txn
 	if part.first {
-		if stopped := p.begin(ctx, txn); stopped != nil {
+		if stopped := p.begin(ctx, txn, part.ended); stopped != nil {
 			return stopped
 		}
 	}
@@ -148,16 +211,49 @@ func (p *pipeline) addPart(ctx context.Context, part part) *stop {
 	if !part.last {
 		return nil
 	}
+	return p.end(ctx, txn)
+}
+
+func (p *pipeline) end(ctx context.Context, txn *unbottle.Transaction) *stop {
+	if stopped := p.endSnapshot(ctx, txn); stopped != nil {
+		return stopped
+	}
 	p.pending.end(txn)
-	if p.oneByOne || len(txn.Replaces) > 0 {
-		return p.flush(ctx)
+	snapshot := len(txn.Replaces) > 0
+	if p.oneByOne || snapshot {
+		if stopped := p.flush(ctx); stopped != nil {
+			return stopped
+		}
+	}
+	if stopped := p.handOver(); stopped != nil || !consistent(txn) {
+		return stopped
+	}
+	if p.aside != nil {
+		p.aside.pass(txn.Position)
+	}
+	if p.careful && (snapshot || p.inHold) {
+		return cmp.Or(p.settle(ctx), restartStop("a snapshot has been applied with care"))
+	}
+	if p.inHold {
+		return p.endHold(ctx)
 	}
 	return nil
 }
 
-func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
-	if p.latest == nil { // the source has accepted the position
-		if stopped := p.enrol(ctx); stopped != nil {
+func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction, ended *preload.Listing) *stop {
+	if stopped := p.enrol(ctx); stopped != nil { // the source has accepted the position
+		return stopped
+	}
+	if stopped := p.checkFirst(ctx, txn); stopped != nil {
+		return stopped
+	}
+	if p.deferred.disturbedBy(txn) {
+		return cmp.Or(p.settle(ctx), restartStop(settleDeferred))
+	}
+	wasStale := p.latest != nil && !consistent(p.latest)
+	p.inHold = wasStale || !consistent(txn)
+	if p.inHold && !wasStale {
+		if stopped := p.widen(ctx, p.stale.reshaped()); stopped != nil {
 			return stopped
 		}
 	}
@@ -173,16 +269,16 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction) *stop {
 	if len(txn.Replaces) == 0 {
 		return nil
 	}
-	if stopped := p.settle(ctx); stopped != nil {
-		return stopped
-	}
-	p.snapshotRows = 0
-	p.log.Info("loading a snapshot", "tables", len(txn.Replaces), "lsn", txn.LSN)
-	// All at once, so that what is wrong is told before the first row.
-	return p.bind(ctx, txn.Replaces, true)
+	return p.beginSnapshot(ctx, txn, ended)
 }
 
 func (p *pipeline) addChange(ctx context.Context, txn *unbottle.Transaction, change *unbottle.Change) *stop {
+	switch skip, disturbs := p.deferred.judge(change); {
+	case skip:
+		return nil
+	case disturbs:
+		return cmp.Or(p.settle(ctx), restartStop(settleDeferred))
+	}
 	binding := p.target.Binding(txn, change)
 	if binding == nil {
 		if stopped := p.bind(ctx, []*unbottle.Table{change.Table}, change.Op == unbottle.Truncate); stopped != nil {
@@ -193,6 +289,12 @@ func (p *pipeline) addChange(ctx context.Context, txn *unbottle.Transaction, cha
 	op, err := binding.Op(txn, change)
 	if err != nil {
 		return cmp.Or(p.settle(ctx), &stop{err: err})
+	}
+	if p.restating != nil {
+		if taken, stopped := p.restate(ctx, txn, change, binding); taken || stopped != nil {
+			p.pending.changes++
+			return stopped
+		}
 	}
 	p.pending.add(op)
 	return nil
@@ -216,21 +318,32 @@ func (p *pipeline) flush(ctx context.Context) *stop {
 
 // send plans changes while the last write may still be under way, and starts theirs.
 func (p *pipeline) send(ctx context.Context, ops []mirror.Op, advance *sinkstate.Advance) *stop {
-	plan := mirror.NewPlan(ops, p.oneByOne)
+	latest := p.latest
+	if len(ops) > 0 {
+		latest = ops[len(ops)-1].Transaction() // the next may be of another life of the namespace
+	}
+	return p.start(ctx, mirror.NewPlan(ops, p.oneByOne), advance, latest)
+}
+
+func (p *pipeline) start(ctx context.Context, plan mirror.Plan, advance *sinkstate.Advance, latest *unbottle.Transaction) *stop {
 	if stopped := p.wait(); stopped != nil {
 		return stopped
 	}
 	p.snapshotRows += plan.SnapshotRows
-	done, rows, latest := make(chan *stop, 1), p.snapshotRows, p.latest
-	if len(ops) > 0 {
-		latest = ops[len(ops)-1].Transaction() // the next may be of another life of the namespace
+	done, rows, shown := make(chan *stop, 1), p.snapshotRows, p.shown
+	if advance != nil && len(p.loads) == 0 {
+		p.shown = ""
 	}
+	ended := shown != "" && p.shown == ""
 	p.writing = done
 	go func() {
 		outcome, err := p.target.Write(ctx, plan, advance)
 		stopped := stopAt(latest, outcome, err)
-		if stopped == nil && plan.Snapshot {
-			p.progress.update(func(p *Progress) { p.SnapshotRows = rows })
+		if stopped == nil && plan.SnapshotRows > 0 {
+			p.progress.loading(p, shown, rows)
+		}
+		if ended {
+			p.progress.loading(p, "", 0)
 		}
 		if stopped == nil && advance != nil {
 			p.progress.committed(*advance)

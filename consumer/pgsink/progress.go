@@ -29,9 +29,10 @@ type Progress struct {
 	PendingSince time.Time
 	// Transactions and Changes count what this process has committed.
 	Transactions, Changes int64
-	// SnapshotRows counts the rows that Mirror has written of its latest snapshot,
-	// committed or not.
+	// SnapshotRows counts the rows that Mirror has loaded of its latest snapshot,
+	// committed or not, and Loading names the tables until they are in place.
 	SnapshotRows int64
+	Loading      string
 
 	// Retries counts the errors after which the sink tried again. Err is the last of
 	// them, until the sink is connected again or commits.
@@ -51,6 +52,8 @@ type reporter struct {
 	waiting, lock sinkstate.Waiting
 	// signsOfLife counts the commits and heartbeats.
 	signsOfLife int
+	// loader is the pipeline that Loading tells of.
+	loader *pipeline
 }
 
 func (r *reporter) update(change func(*Progress)) {
@@ -94,6 +97,17 @@ func (r *reporter) committed(a sinkstate.Advance) {
 			p.CommitTime = a.CommitTime
 		}
 		p.Err = nil
+	})
+}
+
+// loading reports how far a pipeline has got with some tables, or without any that it is done.
+func (r *reporter) loading(by *pipeline, tables string, rows int64) {
+	r.update(func(p *Progress) {
+		if tables != "" {
+			r.loader, p.Loading, p.SnapshotRows = by, tables, rows
+		} else if r.loader == by {
+			r.loader, p.Loading = nil, ""
+		}
 	})
 }
 

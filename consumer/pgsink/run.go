@@ -72,6 +72,10 @@ type runner struct {
 	news chan struct{} // of end.idle
 }
 
+func (r *runner) catchUp(context.Context, *sinkstate.Session, bool) (sinkstate.Restart, error) {
+	return "", nil
+}
+
 func (r *runner) apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error) {
 	// It claims no tables, and mirrors need not suspect that it has any.
 	if err := session.Enrol(ctx, sinkstate.Enrolment{TablesListed: true}); err != nil {

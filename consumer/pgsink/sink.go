@@ -25,6 +25,9 @@ type transactions = iter.Seq2[*unbottle.Transaction, error]
 
 // applier is where Mirror and Run differ.
 type applier interface {
+	// catchUp does what is owed at the session's position. If the pass has no limit,
+	// it may leave that to apply.
+	catchUp(ctx context.Context, session *sinkstate.Session, limited bool) (sinkstate.Restart, error)
 	// apply follows the source from the session's position, until the source ends
 	// or the session cannot go on.
 	apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error)
@@ -43,6 +46,7 @@ type sink struct {
 	name, url  string
 	connConfig *pgx.ConnConfig
 	source     Source
+	origin     Source // as the caller gave it
 	until      unbottle.LSN
 	log        *slog.Logger
 	progress   *reporter
@@ -57,7 +61,7 @@ func newSink(cfg Config, settings pgdial.Settings) (*sink, error) {
 	connConfig, err := pgdial.Config(targetRole, cfg.Target, settings)
 	progress := &reporter{onProgress: cfg.OnProgress}
 	return &sink{
-		name: cfg.Name, url: cfg.Target, connConfig: connConfig, source: checkedSource{cfg.Source, &progress.backlog}, until: cfg.Until,
+		name: cfg.Name, url: cfg.Target, connConfig: connConfig, source: checkedSource{cfg.Source, &progress.backlog}, origin: cfg.Source, until: cfg.Until,
 		log: cmp.Or(cfg.Logger, slog.Default()).With("sink", cfg.Name), progress: progress,
 	}, err
 }
@@ -166,11 +170,14 @@ func (s *sink) pass(ctx context.Context, a applier) (sinkstate.Restart, error) {
 	s.wasWritable = true
 	s.progress.opened(session)
 	limit := limit{until: s.until, hold: session.Limit()}
-	if limit.done(session.Position()) {
+	if restart, err := a.catchUp(ctx, session, limit.lsn() != 0); restart != "" || err != nil {
+		return restart, err
+	}
+	if limit.done(session.Position()) && !hasJoining(ctx, s.origin) {
 		return "", nil
 	}
 	s.log.Debug("applying", "position", session.Position().String(), "lsn", session.Position().LSN())
-	end, err := a.apply(ctx, session, limitedSource{s.source, limit})
+	end, err := a.apply(ctx, session, limitedSource{s.source, &limit})
 	if end.restart != "" || err != nil {
 		return end.restart, err
 	}

@@ -55,15 +55,22 @@ func checkPosition(txn *unbottle.Transaction, last unbottle.Position) error {
 	return nil
 }
 
-// describeStream asks a source that is a consumer, or embeds one, what it delivers.
-func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
-	c, ok := source.(interface {
+// statusOf asks a source that is a consumer, or embeds one, what it delivers.
+func statusOf(ctx context.Context, source Source) (status consumer.Status) {
+	if c, ok := source.(interface {
 		Status(context.Context) (consumer.Status, error)
-	})
-	if !ok {
-		return stream
+	}); ok {
+		status, _ = c.Status(ctx) // only the head is missing after an error
 	}
-	status, _ := c.Status(ctx) // only the head is missing after an error
+	return status
+}
+
+func hasJoining(ctx context.Context, source Source) bool {
+	return len(statusOf(ctx, source).Joining) > 0
+}
+
+func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
+	status := statusOf(ctx, source)
 	stream.Namespace = status.Namespace
 	stream.Slot, stream.Upstream = status.Slot, status.Upstream
 	stream.Tables = slices.Clone(status.Stale)

@@ -6,6 +6,7 @@ import (
 	"iter"
 	"log/slog"
 	"slices"
+	"sync"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
@@ -52,6 +53,19 @@ const (
 
 func newStaleTables(repair []unbottle.TableName) *staleTables {
 	return &staleTables{repair: repair, repairedAt: map[unbottle.TableName]unbottle.Position{}}
+}
+
+// addRepair makes a table count as stale, from the next reading on.
+func (s *staleTables) addRepair(name unbottle.TableName) {
+	delete(s.repairedAt, name)
+	if !slices.Contains(s.repair, name) {
+		s.repair = append(slices.Clip(s.repair), name)
+	}
+}
+
+func (s *staleTables) awaitsRepair(name unbottle.TableName) bool {
+	_, repaired := s.repairedAt[name]
+	return !repaired && slices.Contains(s.repair, name)
 }
 
 // readFrom begins a reading of the source, which may be the one that goBack asked for.
@@ -127,11 +141,50 @@ type staleSource struct {
 	tables   *staleTables
 	log      *slog.Logger
 	progress *reporter
+
+	// news is signalled when a lookahead begins.
+	news chan struct{}
+	mu   sync.Mutex
+	// awaited has the stale tables while it looks ahead. shapes has the tables that it
+	// has seen replaced or altered.
+	awaited []unbottle.TableName
+	shapes  []*unbottle.Table
+}
+
+func (s *staleSource) holding() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.awaited) > 0
+}
+
+func (s *staleSource) awaits(table unbottle.TableName) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Contains(s.awaited, table)
+}
+
+// reshaped returns the tables that the stretch being applied will replace or alter.
+func (s *staleSource) reshaped() []*unbottle.Table {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.shapes
+}
+
+func (s *staleSource) noteAhead(txn *unbottle.Transaction, action staleAction) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if action == beginLookahead {
+		s.shapes = nil
+		signal(s.news)
+	}
+	s.awaited = txn.Stale
+	s.shapes = append(append(s.shapes, txn.Altered...), txn.Replaces...)
 }
 
 func (s *staleSource) Follow(ctx context.Context, from unbottle.Position) transactions {
 	return func(yield func(*unbottle.Transaction, error) bool) {
 		s.tables.readFrom(from, false)
+		defer s.noteAhead(&unbottle.Transaction{}, lookFurther)
 	reading:
 		for {
 			for txn, err := range s.source.Follow(ctx, from) {
@@ -139,7 +192,11 @@ func (s *staleSource) Follow(ctx context.Context, from unbottle.Position) transa
 					yield(nil, err)
 					return
 				}
-				switch txn, action := s.tables.next(txn); action {
+				txn, action := s.tables.next(txn)
+				if action != applyIt {
+					s.noteAhead(txn, action)
+				}
+				switch action {
 				case applyIt:
 					from = txn.Position
 					if !yield(txn, nil) {

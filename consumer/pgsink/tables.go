@@ -15,6 +15,9 @@ import (
 const describeEvery = time.Second
 
 func (p *pipeline) enrol(ctx context.Context) *stop {
+	if !p.describedAt.IsZero() {
+		return nil
+	}
 	p.stream = describeStream(ctx, p.origin)
 	p.describedAt = time.Now()
 	return stopAt(nil, mirror.Outcome{}, p.target.Enrol(ctx, p.stream))
@@ -64,6 +67,9 @@ func (p *pipeline) retire(ctx context.Context, tables []unbottle.TableName) *sto
 		return nil
 	}
 	if stopped := p.settle(ctx); stopped != nil {
+		return stopped
+	}
+	if stopped := p.undefer(ctx, tables); stopped != nil {
 		return stopped
 	}
 	outcome, err := p.target.Retire(ctx, tables)

@@ -18,29 +18,37 @@ type limit struct {
 	until, hold unbottle.LSN
 	// unsettled is set while what has been admitted ends with stale tables.
 	unsettled bool
+	// joining is set while it ends with joining tables, which Until waits for too.
+	joining bool
 }
 
-func (l *limit) lsn() unbottle.LSN { return min(cmp.Or(l.until, l.hold), cmp.Or(l.hold, l.until)) }
+func (l *limit) lsn() unbottle.LSN {
+	if l.joining {
+		return l.hold
+	}
+	return min(cmp.Or(l.until, l.hold), cmp.Or(l.hold, l.until))
+}
 
 // done reports whether a sink at this position has reached Until.
 func (l *limit) done(at unbottle.Position) bool {
-	return l.until != 0 && sinkstate.Reached(at, l.until)
+	return l.until != 0 && !l.joining && sinkstate.Reached(at, l.until)
 }
 
 // admit returns what to apply for the next transaction, and whether the pass ends
 // with it. A commit past the limit only counts as progress up to itself, unless it
-// is needed to get past stale tables.
+// is needed to get past stale or joining tables.
 func (l *limit) admit(txn *unbottle.Transaction) (admitted *unbottle.Transaction, last bool) {
-	lsn := l.lsn()
+	l.joining = len(txn.Joining) > 0
+	lsn, unsettled := l.lsn(), l.unsettled
+	l.unsettled = !consistent(txn)
 	if lsn == 0 {
 		return txn, false
 	}
-	if !l.unsettled && consistent(txn) && txn.XID != 0 && txn.LSN >= lsn {
+	if !unsettled && consistent(txn) && txn.XID != 0 && txn.LSN >= lsn {
 		at := position.Reveal(position.Opaque(txn.Position))
 		at.LSN = uint64(txn.LSN)
 		txn = &unbottle.Transaction{Idle: true, Position: unbottle.Position(position.Hide(at))}
 	}
-	l.unsettled = !consistent(txn)
 	return txn, consistent(txn) && sinkstate.Reached(txn.Position, lsn)
 }
 
@@ -59,7 +67,7 @@ func (l *limit) afterEnd(at unbottle.Position) (sinkstate.Restart, error) {
 // limitedSource ends at a limit.
 type limitedSource struct {
 	source Source
-	limit  limit
+	limit  *limit
 }
 
 func (s limitedSource) Follow(ctx context.Context, from unbottle.Position) transactions {

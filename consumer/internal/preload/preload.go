@@ -35,6 +35,9 @@ type Source interface {
 type Listing struct {
 	Mark      int64
 	Backfills []*Backfill
+	// Seeding is set by Open while the backfills are those of a snapshot of all tables
+	// that no transaction will precede.
+	Seeding bool
 }
 
 // Backfill is told from every other by its namespace, BegunAt and table's name.
@@ -44,7 +47,23 @@ type Backfill struct {
 	BegunAt   int64
 	// Topic is for Records, which takes only what Open or EndedBy has listed.
 	Topic string
+	// Rows is about how many it has, or will have.
+	Rows     int64
+	Standing Standing
 }
+
+// Standing is what a consumer has of a table while it is backfilled.
+type Standing uint8
+
+const (
+	// Awaited means that its rows cannot be known before the snapshot: it is stale, or the
+	// stream begins there.
+	Awaited Standing = iota
+	// Current means that its changes are delivered, and lead to the snapshot's rows.
+	Current
+	// Joining means that it has nothing of it, and need not wait for it.
+	Joining
+)
 
 // Record is one step of a fold.
 type Record struct {

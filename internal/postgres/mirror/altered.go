@@ -2,8 +2,12 @@ package mirror
 
 import (
 	"context"
+	"fmt"
+	"slices"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
 // AddColumns follows tables whose columns have changed while no row did. Changes
@@ -37,4 +41,62 @@ func (t *Target) addColumns(ctx context.Context, source *unbottle.Table) error {
 		return nil
 	}
 	return t.alter(m, plainly(additions))
+}
+
+// slowBytes is the size of tables past which their replacing is worth sparing readers.
+const slowBytes = 1 << 20
+
+const bytesSQL = `SELECT COALESCE(pg_catalog.sum(pg_catalog.pg_table_size(COALESCE(part.relid, root))), 0)::int8
+	FROM pg_catalog.unnest($1::text[]) name, pg_catalog.to_regclass(name) root LEFT JOIN pg_catalog.pg_partition_tree(root) part ON true`
+
+// Widen makes room for the columns that a long transaction is going to need, and
+// commits that by itself, since ALTER TABLE keeps readers out until its commit. Call
+// it between transactions. It leaves small tables, and all that it cannot do, to Bind.
+func (t *Target) Widen(ctx context.Context, sources []*unbottle.Table) (Outcome, error) {
+	if !t.options.Evolve || !t.session.HasApplied() || len(sources) == 0 {
+		return Outcome{}, nil
+	}
+	names := make([]string, len(sources))
+	for i, source := range sources {
+		names[i] = pgdial.Quote(source.Schema, source.Name)
+	}
+	var bytes int64
+	err := t.session.Conn.QueryRow(ctx, bytesSQL, names).Scan(&bytes)
+	if err != nil && pgdial.Code(err) != insufficientPrivilege {
+		return Outcome{}, fmt.Errorf("measure the target's tables: %w", err)
+	}
+	if bytes < slowBytes {
+		return Outcome{}, nil
+	}
+	for _, source := range sources {
+		if err := t.widen(ctx, source); err != nil {
+			return outcomeOf(err)
+		}
+	}
+	return Outcome{}, nil
+}
+
+func (t *Target) widen(ctx context.Context, source *unbottle.Table) error {
+	target, err := describe(ctx, t.session.Conn, source.TableName)
+	if err != nil || !target.exists() {
+		return err
+	}
+	m := t.migration(ctx, source, target)
+	statements, err := m.additions()
+	for _, c := range target.Columns {
+		if target.PrimaryKey == nil || !slices.Contains(target.PrimaryKey.Columns, c.Name) {
+			statements = append(statements, m.allowNull(c)...)
+		}
+	}
+	if err != nil || len(statements) == 0 {
+		return err
+	}
+	claims, err := t.owner().claims(ctx, []*table{target})
+	if err != nil || t.session.Access().ReadCatalog && claims[target.name].Sink != t.session.Name() {
+		return err
+	}
+	if err := t.alter(m, plainly(statements)); err != nil {
+		return err
+	}
+	return t.writer.write(ctx, nil, &sinkstate.Advance{Position: t.session.Position()}, true)
 }

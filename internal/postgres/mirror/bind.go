@@ -21,11 +21,18 @@ func (t *Target) Binding(txn *unbottle.Transaction, change *unbottle.Change) *Bi
 	return b
 }
 
+// Bound returns what Bind has just made for a table.
+func (t *Target) Bound(source *unbottle.Table) *Binding { return t.bindings[source] }
+
+// Reacts reports whether a trigger or rule sees the rows that are written.
+func (b *Binding) Reacts() bool { return b.target.Reacts }
+
 // Bind matches tables of the source to the target's, and may begin the transaction
 // that will write to them. With replacing, their rows are about to go.
 func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []*unbottle.Table, replacing bool) (Outcome, error) {
 	targets, err := t.describeAll(ctx, sources)
 	if err == nil {
+		t.countLocks(targets)
 		err = t.admit(ctx, targets, replacing)
 	}
 	if err == nil && t.options.Evolve {

@@ -32,6 +32,8 @@ type table struct {
 	// Constraints counts the unique and exclusion indexes, partitions' included.
 	Constraints int
 	PrimaryKey  *primaryKey
+	// Relations counts it, its partitions, their TOAST tables and the indexes of all.
+	Relations int
 	// Reacts says whether a trigger or rule fires in this session.
 	Reacts bool
 	// Obstacles would repeat the source's effects, or refuse its order, unless
@@ -154,6 +156,8 @@ SELECT json_build_object(
     WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL AND amname IN ('btree', 'hash')),
   'Constraints', (SELECT count(*) FROM pg_index JOIN pg_class i ON i.oid = indexrelid
     WHERE indrelid = ANY (ARRAY(SELECT oid FROM tree)) AND (indisunique OR indisexclusion) AND (indrelid = c.oid OR NOT relispartition)),
+  'Relations', (SELECT sum(1 + 2 * (reltoastrelid <> 0)::int + (SELECT count(*) FROM pg_index WHERE indrelid = r.oid))
+    FROM pg_class r WHERE oid = ANY (ARRAY(SELECT oid FROM tree))),
   'PrimaryKey', (SELECT json_build_object('Name', conname, 'Comment', obj_description(oid, 'pg_constraint'),
       'Columns', ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND attnum = ANY (conkey)))
     FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p'),

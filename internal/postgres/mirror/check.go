@@ -50,9 +50,16 @@ type checker struct {
 }
 
 func (k *checker) checkDatabase(ctx context.Context) (err error) {
-	var readOnly bool
-	if err := k.owner.conn.QueryRow(ctx, "SELECT pg_catalog.current_setting('transaction_read_only')::bool").Scan(&readOnly); err != nil {
+	var (
+		readOnly, canStage bool
+		database, role     string
+	)
+	if err := k.owner.conn.QueryRow(ctx, `SELECT pg_catalog.current_setting('transaction_read_only')::bool, pg_catalog.has_database_privilege(name, 'TEMPORARY'),
+		name, current_user FROM pg_catalog.current_database() name`).Scan(&readOnly, &canStage, &database, &role); err != nil {
 		return fmt.Errorf("check the target: %w", err)
+	}
+	if !canStage {
+		k.problems = append(k.problems, cannotStage(database, role))
 	}
 	if readOnly {
 		k.problems = append(k.problems, Problem{Text: "the target is read-only: connect to a primary, with default_transaction_read_only off"})
@@ -132,7 +139,7 @@ func (k *checker) checkTables(ctx context.Context) error {
 			return err
 		}
 	}
-	return nil
+	return k.checkLocks(ctx, targets)
 }
 
 func (k *checker) checkColumns(m migration) error {

@@ -83,8 +83,8 @@ func (m migration) follow(replacing bool) ([]alteration, error) {
 		return nil, err
 	}
 	dropKey, addKey := m.rekeying(replacing)
-	alterations := slices.Concat(plainly(slices.Concat(additions, automatic(m.computedColumns()), dropKey, m.leftovers())), retypings, addKey)
-	if replacing && len(alterations) > 0 { // the old rows need not fit
+	alterations := slices.Concat(plainly(slices.Concat(additions, automatic(m.computedColumns()), dropKey, m.leftovers(replacing))), retypings, addKey)
+	if replacing && len(retypings)+len(addKey) > 0 { // the old rows need not fit
 		alterations = slices.Insert(alterations, 0, alteration{sql: "DELETE FROM " + m.target.only()})
 	}
 	return slices.Concat(plainly(automatic(m.attachments(replacing))), lifting, alterations), nil

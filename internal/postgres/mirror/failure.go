@@ -54,7 +54,7 @@ func (t *Target) diagnose(ctx context.Context, err error, exact bool) (Outcome, 
 		return t.explain(ctx, failed)
 	}
 	refusal, refused := errors.AsType[*pgconn.PgError](err)
-	if !refused {
+	if _, staging := errors.AsType[stagingError](err); staging || !refused {
 		return Outcome{}, err
 	}
 	found, lookupErr := t.findObstacle(ctx, refusal, nil)
@@ -67,6 +67,8 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 	name, snapshot := e.binding.target.name, len(e.txn.Replaces) > 0
 	refusal, refused := errors.AsType[*pgconn.PgError](e.err)
 	switch {
+	case refused && strings.Contains(refusal.Message, incomplete):
+		return Outcome{}, retry.Permanent(incompleteError(name))
 	case !refused && snapshot:
 		return Outcome{}, retry.Permanentf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows",
 			name, e.txn.LSN, e.got, e.want)

@@ -169,21 +169,28 @@ func (m migration) retyping(stored *column, to targetType) (string, error) {
 
 // leftovers sees to columns that the source has dropped or renamed: new rows leave
 // them NULL, and if the name returns, it is a new column without the old values.
-func (m migration) leftovers() (statements []string) {
+func (m migration) leftovers(replacing bool) (statements []string) {
 	for _, c := range m.target.Columns {
 		comment := "COMMENT ON COLUMN " + m.target.quoted() + "." + quote(c.Name) + " IS "
 		if m.source.ColumnIndex(c.Name) >= 0 && c.Comment == leftoverComment {
-			statements = append(statements, comment+"NULL",
-				"UPDATE "+m.target.only()+" SET "+quote(c.Name)+" = NULL WHERE pg_catalog.num_nonnulls("+quote(c.Name)+") > 0")
+			statements = append(statements, comment+"NULL")
+			if !replacing {
+				statements = append(statements, "UPDATE "+m.target.only()+" SET "+quote(c.Name)+" = NULL WHERE pg_catalog.num_nonnulls("+quote(c.Name)+") > 0")
+			}
 		}
-		if m.isLeftover(c.Name) && c.NotNull {
-			statements = append(statements, m.alter("ALTER COLUMN "+quote(c.Name)+" DROP NOT NULL"))
-		}
+		statements = append(statements, m.allowNull(c)...)
 		if m.isLeftover(c.Name) && c.Comment == "" && m.target.Owned {
 			statements = append(statements, comment+pgdial.Literal(leftoverComment))
 		}
 	}
 	return statements
+}
+
+func (m migration) allowNull(c column) []string {
+	if !m.isLeftover(c.Name) || !c.NotNull {
+		return nil
+	}
+	return []string{m.alter("ALTER COLUMN " + quote(c.Name) + " DROP NOT NULL")}
 }
 
 func (m migration) isLeftover(name string) bool {

@@ -6,6 +6,8 @@
 // the net change of each key in bulk where order cannot matter, and otherwise has
 // a statement for each change.
 //
+// A snapshot's rows go through a [Load], and [Target.Replace] writes those that differ.
+//
 // Nothing is repaired in place. After an error, or an [Outcome] that is not OK, the
 // caller gives up the session, and starts again from the saved position.
 package mirror
@@ -13,6 +15,7 @@ package mirror
 import (
 	"context"
 	"log/slog"
+	"slices"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -81,6 +84,9 @@ type Target struct {
 	mirrored, replaced map[unbottle.TableName]bool
 	// lifted lists the foreign keys that Evolve has dropped until the commit.
 	lifted []foreignKey
+	// locks has the most that each table met may take of lockTable.
+	locks     map[unbottle.TableName]int
+	lockTable lockTable
 }
 
 // Open readies a session for mirroring.
@@ -89,7 +95,12 @@ func Open(ctx context.Context, session *sinkstate.Session, options Options) (*Ta
 	if err != nil {
 		return nil, err
 	}
+	room, err := readLockTable(ctx, session.Conn)
+	if err != nil {
+		return nil, err
+	}
 	return &Target{
+		locks: map[unbottle.TableName]int{}, lockTable: room,
 		session: session, options: options, bindings: map[*unbottle.Table]*Binding{},
 		mirrored: map[unbottle.TableName]bool{}, replaced: map[unbottle.TableName]bool{},
 		writer: writer{session: session, replica: replica, verified: map[*table]bool{}, prepared: map[string]string{}},
@@ -97,9 +108,18 @@ func Open(ctx context.Context, session *sinkstate.Session, options Options) (*Ta
 }
 
 // Write runs a plan in the open transaction or a new one. With an advance, it
-// then moves the sink's position and commits.
+// then moves the sink's position and commits. Stages alone begin no transaction.
 func (t *Target) Write(ctx context.Context, plan Plan, advance *sinkstate.Advance) (Outcome, error) {
 	steps := plan.steps
+	if err := t.makeStages(ctx, plan.stages...); err != nil {
+		return Outcome{}, err
+	}
+	if advance == nil && plan.Snapshot && !slices.ContainsFunc(steps, func(s step) bool { return s.binding != nil }) {
+		if err := t.writer.run(ctx, steps, false); err != nil {
+			return t.diagnose(ctx, err, true)
+		}
+		return Outcome{}, nil
+	}
 	if advance != nil && len(t.lifted) > 0 {
 		if outcome, err := t.Write(ctx, plan, nil); !outcome.OK() || err != nil {
 			return outcome, err

@@ -74,15 +74,13 @@ func (o owner) overwrites(ctx context.Context, targets []*table, claims map[unbo
 			return nil, err
 		}
 	}
+	hasRows, err := haveRows(ctx, o.conn, targets)
+	if err != nil {
+		return nil, err
+	}
 	var filled []unbottle.TableName
 	for _, t := range targets {
-		var hasRows bool
-		if t.exists() && len(t.problems()) == 0 {
-			if err := o.conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+t.only()+")").Scan(&hasRows); err != nil {
-				return nil, fmt.Errorf("look for rows in the target's %s: %w", t.name, err)
-			}
-		}
-		if hasRows {
+		if hasRows[t.name] {
 			filled = append(filled, t.name)
 		}
 	}

@@ -35,6 +35,8 @@ type Plan struct {
 	// exact is set if a step that fails is known to be at fault itself, so that
 	// trying again could tell no more.
 	exact bool
+	// stages must exist before it runs.
+	stages []*Stage
 	// Snapshot is set if it loads part of one, and SnapshotRows counts those rows.
 	Snapshot     bool
 	SnapshotRows int64
@@ -58,10 +60,13 @@ func NewPlan(ops []Op, oneByOne bool) Plan {
 	return plan
 }
 
-// step is a command for the target, and the number of rows that it must affect.
+// step is a command for the target, and the number of rows that it must affect. It has
+// a binding if it concerns a mirrored table.
 type step struct {
 	binding *Binding
 	want    int64
+	// affected, if set, is given the number.
+	affected *int64
 	// txn is the transaction that the step is wholly a part of, if that is known.
 	txn *unbottle.Transaction
 
@@ -71,6 +76,7 @@ type step struct {
 	change    *unbottle.Change
 	arrays    [][]byte
 	copyData  []byte
+	copySQL   string
 	condition *sinkstate.Condition
 }
 
@@ -184,7 +190,7 @@ func (p *planner) byPattern(b *Binding, updates []*unbottle.Change) (groups [][]
 
 func (p *planner) insert(b *Binding, inserts []*unbottle.Change) {
 	if len(inserts) >= bulkFrom && len(b.written) > 0 && len(b.computed) == 0 { // COPY returns nothing to compare
-		p.steps = append(p.steps, step{binding: b, want: int64(len(inserts)), copyData: b.copyData(inserts)})
+		p.steps = append(p.steps, step{binding: b, want: int64(len(inserts)), copyData: b.copyData(inserts), copySQL: b.copySQL()})
 		return
 	}
 	for _, insert := range inserts {

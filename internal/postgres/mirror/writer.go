@@ -54,6 +54,15 @@ func (e *stepError) Error() string {
 
 func (e *stepError) Unwrap() error { return e.err }
 
+// stagingError is the failure of a write to a stage.
+type stagingError struct{ err error }
+
+func (e stagingError) Error() string {
+	return "stage a snapshot's rows in a temporary table of the target: " + e.err.Error() + detail(e.err)
+}
+
+func (e stagingError) Unwrap() error { return e.err }
+
 // unmetError is a condition that did not hold.
 type unmetError struct{ restart sinkstate.Restart }
 
@@ -91,9 +100,9 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 	}
 	all = append(all, steps...)
 	for _, s := range steps {
-		if target := s.binding.target; !w.verified[target] {
-			w.verified[target] = true
-			all = append(all, required(target.unchanged()))
+		if s.binding != nil && !w.verified[s.binding.target] {
+			w.verified[s.binding.target] = true
+			all = append(all, required(s.binding.target.unchanged()))
 		}
 	}
 	if advance == nil {
@@ -133,7 +142,7 @@ func (w *writer) run(ctx context.Context, steps []step, serverCounts bool) error
 			return err
 		}
 		s := &steps[pipelined]
-		tag, err := w.conn().CopyFrom(ctx, bytes.NewReader(s.copyData), s.binding.copySQL())
+		tag, err := w.conn().CopyFrom(ctx, bytes.NewReader(s.copyData), s.copySQL)
 		if err := s.judge(tag, err); err != nil {
 			return err
 		}
@@ -215,6 +224,9 @@ func (w *writer) prepare(ctx context.Context, st *statement, checked bool) (stri
 
 // judge returns an error unless the step did what it should.
 func (s *step) judge(tag pgconn.CommandTag, err error) error {
+	if s.affected != nil {
+		*s.affected = tag.RowsAffected()
+	}
 	if err == nil && (s.want == anyCount || tag.RowsAffected() == s.want) {
 		return nil
 	}
@@ -225,6 +237,8 @@ func (s *step) judge(tag pgconn.CommandTag, err error) error {
 	switch {
 	case s.binding != nil:
 		return &stepError{*s, got, err}
+	case err != nil && s.txn != nil:
+		return stagingError{err}
 	case err != nil:
 		return err
 	}

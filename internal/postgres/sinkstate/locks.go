@@ -19,6 +19,9 @@ func activeKey(name string) int64 { return pgdial.LockKey(ActiveLock(name)) }
 // writerKey is held by the connection that writes, so that a successor can find it.
 func writerKey(name string) int64 { return pgdial.LockKey("sink writer " + name) }
 
+// asideKey is the same for the connection that loads beside it.
+func asideKey(name string) int64 { return pgdial.LockKey("sink aside " + name) }
+
 // gateKey is shared by each of the sink's transactions, and taken whole by Hold.
 func gateKey(name string) int64 { return pgdial.LockKey("sink gate " + name) }
 

@@ -42,9 +42,17 @@ CREATE TABLE unbottle.tables (
   mirrored boolean NOT NULL,
   PRIMARY KEY (schema_name, table_name))`
 
-	// copyGrants lets each role use the catalog as it may use the positions.
-	copyGrants = `SELECT pg_catalog.format('GRANT %s ON unbottle.sinks, unbottle.tables TO %s',
-		  CASE WHEN pg_catalog.bool_or(privilege_type = 'UPDATE') THEN 'SELECT, INSERT, UPDATE, DELETE' ELSE 'SELECT' END,
+	createDeferred = `CREATE TABLE unbottle.deferred (
+  sink text,
+  schema_name text,
+  table_name text,
+  snapshot text NOT NULL,
+  joining boolean NOT NULL,
+  PRIMARY KEY (sink, schema_name, table_name))`
+
+	// copyGrants lets each role use the tables $1 as it may use the positions.
+	copyGrants = `SELECT pg_catalog.format('GRANT %s ON %s TO %s',
+		  CASE WHEN pg_catalog.bool_or(privilege_type = 'UPDATE') THEN 'SELECT, INSERT, UPDATE, DELETE' ELSE 'SELECT' END, $1::text,
 		  CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::pg_catalog.regrole::text END)
 		FROM pg_catalog.pg_class, pg_catalog.aclexplode(COALESCE(relacl, pg_catalog.acldefault('r', relowner)))
 		WHERE oid = 'unbottle.positions'::pg_catalog.regclass AND privilege_type IN ('SELECT', 'UPDATE') GROUP BY grantee`
@@ -56,7 +64,7 @@ CREATE TABLE unbottle.tables (
 // register gives the sink a position, making the schema and tables if need be.
 func register(ctx context.Context, conn *pgx.Conn, name string) (Access, error) {
 	err := create(ctx, conn)
-	for range 3 { // another sink may be first with each of the three steps
+	for range 4 { // another sink may be first with each of the four steps
 		if code := pgdial.Code(err); code == "23505" || code == "42P06" || code == "42P07" || code == "42710" {
 			err = create(ctx, conn)
 		}
@@ -84,13 +92,23 @@ func create(ctx context.Context, conn *pgx.Conn) error {
 	if err == nil && !has.Positions {
 		_, err = conn.Exec(ctx, createPositions)
 	}
-	if err != nil || has.Catalog || has.Schema && !has.CreateTable {
+	if err != nil || has.Schema && !has.CreateTable {
 		return err
 	}
-	rows, _ := conn.Query(ctx, copyGrants)
+	if !has.Catalog {
+		err = createLikePositions(ctx, conn, createCatalog, "unbottle.sinks, unbottle.tables")
+	}
+	if err == nil && !has.Deferred {
+		err = createLikePositions(ctx, conn, createDeferred, "unbottle.deferred")
+	}
+	return err
+}
+
+func createLikePositions(ctx context.Context, conn *pgx.Conn, create, tables string) error {
+	rows, _ := conn.Query(ctx, copyGrants, tables)
 	grants, err := pgx.CollectRows(rows, pgx.RowTo[string])
 	if err == nil {
-		_, err = conn.Exec(ctx, createCatalog+"; "+strings.Join(grants, "; "))
+		_, err = conn.Exec(ctx, create+"; "+strings.Join(grants, "; "))
 	}
 	return err
 }
@@ -103,6 +121,7 @@ type Access struct {
 	CreateSchema, UseSchema, CreateTable bool
 	WritePositions                       bool
 	ReadCatalog, WriteCatalog            bool
+	Deferred, WriteDeferred              bool
 }
 
 // Inspect changes nothing.
@@ -113,12 +132,14 @@ func Inspect(ctx context.Context, conn *pgx.Conn) (Access, error) {
 		  (SELECT bool_and(has_table_privilege(p.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x),
 		  (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(p.oid, 'SELECT')
 		    AND has_table_privilege(s.oid, 'SELECT') AND has_table_privilege(t.oid, 'SELECT')) IS TRUE,
-		  (SELECT bool_and(has_table_privilege(s.oid, x) AND has_table_privilege(t.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x)
+		  (SELECT bool_and(has_table_privilege(s.oid, x) AND has_table_privilege(t.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x),
+		  d.oid IS NOT NULL, (SELECT bool_and(has_table_privilege(d.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,DELETE}'::text[]) x)
 		FROM (SELECT) one
 		LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'unbottle'
 		LEFT JOIN pg_catalog.pg_class p ON p.relnamespace = n.oid AND p.relname = 'positions'
 		LEFT JOIN pg_catalog.pg_class s ON s.relnamespace = n.oid AND s.relname = 'sinks'
-		LEFT JOIN pg_catalog.pg_class t ON t.relnamespace = n.oid AND t.relname = 'tables'`)
+		LEFT JOIN pg_catalog.pg_class t ON t.relnamespace = n.oid AND t.relname = 'tables'
+		LEFT JOIN pg_catalog.pg_class d ON d.relnamespace = n.oid AND d.relname = 'deferred'`)
 	access, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[Access])
 	if err != nil {
 		return access, fmt.Errorf("look at the schema unbottle: %w", err)

@@ -77,6 +77,7 @@ type Session struct {
 	limit            unbottle.LSN
 	savedAt, checked time.Time
 	watched          *pgdial.Watched
+	aside            bool
 }
 
 // Open connects, ends what a predecessor left open, waits out a Hold and reads the
@@ -87,7 +88,7 @@ func Open(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logge
 		return nil, err
 	}
 	s := &Session{Conn: watched.Conn, name: name, watched: watched}
-	err = s.evictPredecessor(ctx)
+	err = s.evictPredecessor(ctx, writerKey(name))
 	if err == nil {
 		s.access, err = register(ctx, s.Conn, name)
 	}
@@ -101,15 +102,42 @@ func Open(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logge
 	return s, nil
 }
 
+// OpenAside connects a second session for an active sink that has applied something.
+// It ignores a Hold, so it must leave the position where it is.
+func OpenAside(ctx context.Context, cfg *pgx.ConnConfig, name string, log *slog.Logger) (*Session, error) {
+	watched, err := pgdial.ConnectWatched(ctx, target, cfg, log)
+	if err != nil {
+		return nil, err
+	}
+	s := &Session{Conn: watched.Conn, name: name, watched: watched, applied: true, aside: true}
+	if err = s.evictPredecessor(ctx, asideKey(name)); err == nil {
+		s.access, err = Inspect(ctx, s.Conn)
+	}
+	if err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// EvictAside ends what a predecessor opened with OpenAside.
+func (s *Session) EvictAside(ctx context.Context) error {
+	if err := s.evictPredecessor(ctx, asideKey(s.name)); err != nil {
+		return err
+	}
+	_, err := s.Conn.Exec(ctx, "SELECT pg_catalog.pg_advisory_unlock($1)", asideKey(s.name))
+	return err
+}
+
 // evictPredecessor ends the session of a sink that froze or was cut off, since
 // its open transaction would block ours for ever.
-func (s *Session) evictPredecessor(ctx context.Context) error {
+func (s *Session) evictPredecessor(ctx context.Context, key int64) error {
 	for {
 		var locked bool
-		if err := s.Conn.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_lock($1)", writerKey(s.name)).Scan(&locked); err != nil || locked {
+		if err := s.Conn.QueryRow(ctx, "SELECT pg_catalog.pg_try_advisory_lock($1)", key).Scan(&locked); err != nil || locked {
 			return err
 		}
-		_, err := s.Conn.Exec(ctx, "SELECT pg_catalog.pg_terminate_backend(pid) FROM ("+ownerOf+") writer", writerKey(s.name))
+		_, err := s.Conn.Exec(ctx, "SELECT pg_catalog.pg_terminate_backend(pid) FROM ("+ownerOf+") writer", key)
 		if pgdial.Code(err) == insufficientPrivilege { // not wrapped, so that it is tried again
 			return retry.Againf("an earlier process of this sink is still connected, under a role whose sessions this one may not end: " +
 				"stop it, and run all of a sink's processes under one role")
@@ -150,6 +178,9 @@ func (s *Session) Touch() { s.watched.Touch() }
 // Gate is the condition that no Hold has begun or ended since Open. Once it is
 // met, a new Hold waits for the transaction to end.
 func (s *Session) Gate() Condition {
+	if s.aside {
+		return Condition{SQL: "SELECT"}
+	}
 	key := strconv.AppendInt(nil, gateKey(s.name), 10)
 	if s.limit != 0 {
 		return Condition{SQL: "SELECT FROM (" + holdLimit + ") hold WHERE lsn = $2",

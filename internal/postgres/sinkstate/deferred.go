@@ -1,0 +1,62 @@
+package sinkstate
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/unbottle/unbottle"
+)
+
+// Deferred is a table that a sink has yet to replace, though its position has passed
+// the snapshot.
+type Deferred struct {
+	Table    unbottle.TableName
+	Snapshot unbottle.Position
+	// Joining is set if the sink has applied none of the table's changes.
+	Joining bool
+}
+
+// Defer records tables in the transaction that passes their snapshot.
+func (s *Session) Defer(ctx context.Context, tables []Deferred) error {
+	var batch pgx.Batch
+	for _, d := range tables {
+		batch.Queue("INSERT INTO unbottle.deferred VALUES ($1, $2, $3, $4, $5)", s.name, d.Table.Schema, d.Table.Name, d.Snapshot.String(), d.Joining)
+	}
+	if err := s.Conn.SendBatch(ctx, &batch).Close(); err != nil {
+		return fmt.Errorf("write to the target's unbottle.deferred: %w", err)
+	}
+	return nil
+}
+
+// Deferred lists the sink's deferred tables.
+func (s *Session) Deferred(ctx context.Context) ([]Deferred, error) {
+	if !s.access.WriteDeferred {
+		return nil, nil
+	}
+	rows, _ := s.Conn.Query(ctx, "SELECT schema_name, table_name, snapshot, joining FROM unbottle.deferred WHERE sink = $1 ORDER BY 1, 2", s.name)
+	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d Deferred, err error) {
+		var snapshot string
+		if err := row.Scan(&d.Table.Schema, &d.Table.Name, &snapshot, &d.Joining); err != nil {
+			return d, err
+		}
+		return d, d.Snapshot.UnmarshalText([]byte(snapshot))
+	})
+	if err != nil {
+		return nil, fmt.Errorf("read the target's unbottle.deferred: %w", err)
+	}
+	return tables, nil
+}
+
+// Undefer forgets tables, in the transaction that replaces or retires them.
+func (s *Session) Undefer(ctx context.Context, tables []unbottle.TableName) error {
+	if !s.access.WriteDeferred || len(tables) == 0 {
+		return nil
+	}
+	schemas, names := columnsOf(tables)
+	if _, err := s.Conn.Exec(ctx, "DELETE FROM unbottle.deferred WHERE sink = $3 AND "+amongNames, schemas, names, s.name); err != nil {
+		return fmt.Errorf("write to the target's unbottle.deferred: %w", err)
+	}
+	return nil
+}
