@@ -27,6 +27,8 @@ type Binding struct {
 	unique   bool // the lookup finds at most one row
 	// foldable is set if nothing but the key can tell changes apart by their order.
 	foldable bool
+	// contested are those whose values decide whether two rows collide.
+	contested []int
 
 	statements map[string]*statement // by pattern
 }
@@ -49,6 +51,13 @@ func newBinding(source *unbottle.Table, target *table, acceptLoss Columns) *Bind
 		}
 		if c.Key {
 			b.identity = append(b.identity, place)
+		}
+	}
+	// Such an index may depend on any column through one that the target computes.
+	hidden := slices.ContainsFunc(target.Columns, func(c column) bool { return c.Contested && c.Generated })
+	for place, c := range source.Columns {
+		if c.Key || hidden || b.columns[place].Contested {
+			b.contested = append(b.contested, place)
 		}
 	}
 	b.keyless = len(b.identity) == 0

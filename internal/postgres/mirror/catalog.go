@@ -66,6 +66,9 @@ type column struct {
 	AlwaysIdentity        bool
 	NotNull, HasDefault   bool
 	Comment               string
+	// Contested is set if a unique or exclusion index, or the choice of a partition that
+	// may have one, depends on it.
+	Contested bool
 }
 
 type index struct {
@@ -114,6 +117,13 @@ types (attnum, oid, depth) AS (
   UNION ALL
   SELECT attnum, typbasetype, depth + 1 FROM types JOIN pg_type USING (oid) WHERE typtype = 'd'),
 bases AS (SELECT DISTINCT ON (attnum) attnum, oid FROM types ORDER BY attnum, depth DESC),
+contested (name) AS (
+  SELECT attname FROM pg_index JOIN pg_attribute ON attrelid = indrelid
+  WHERE indrelid = ANY (ARRAY(SELECT oid FROM tree)) AND (indisunique OR indisexclusion) AND (attnum = ANY (indkey) OR EXISTS (
+    SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = indexrelid AND refobjid = indrelid AND refobjsubid = attnum))
+  UNION
+  SELECT attname FROM pg_partitioned_table JOIN pg_attribute ON attrelid = partrelid
+  WHERE partrelid = ANY (ARRAY(SELECT oid FROM tree)) AND (attnum = ANY (partattrs) OR partexprs IS NOT NULL)),
 replica (is_set) AS (SELECT current_setting('session_replication_role') = 'replica'),
 reactions (kind, name, owner, enabled, internal) AS (
   SELECT 'TRIGGER', tgname, tgrelid, tgenabled, tgisinternal AND tgconstraint <> 0 FROM pg_trigger WHERE tgrelid = ANY (ARRAY(SELECT oid FROM tree))
@@ -139,6 +149,7 @@ SELECT json_build_object(
       'Expression', (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE attgenerated = 'v' AND adrelid = c.oid AND adnum = attnum),
       'Generated', attgenerated <> '', 'Virtual', attgenerated = 'v', 'AlwaysIdentity', attidentity = 'a', 'NotNull', attnotnull,
       'HasDefault', atthasdef OR attidentity <> '' OR typdefault IS NOT NULL,
+      'Contested', attname IN (SELECT name FROM contested),
       'Comment', col_description(c.oid, attnum)) ORDER BY attnum)
     FROM pg_attribute JOIN bases USING (attnum) JOIN pg_type t ON t.oid = atttypid WHERE attrelid = c.oid),
   'Indexes', (SELECT json_agg(json_build_object(

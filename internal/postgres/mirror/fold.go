@@ -72,22 +72,27 @@ func (f *fold) add(change *unbottle.Change) bool {
 
 // merge returns one change with the effect of an insert or update and then an update.
 func merge(earlier, update *unbottle.Change) *unbottle.Change {
-	after := update.After.Values()
-	complete := !slices.Contains(after, unbottle.Value{})
-	if complete && earlier.Op == unbottle.Update && !update.Table.FullIdentity {
+	if earlier.Op == unbottle.Update && !update.Table.FullIdentity && !slices.Contains(update.After.Values(), unbottle.Value{}) {
 		return update // its old row is only the key, and so the same
 	}
 	merged := *earlier
-	if !complete {
-		after = slices.Clone(after)
-		for place, value := range earlier.After.Values() {
-			if after[place].Kind == unbottle.Absent {
-				after[place] = value
-			}
+	merged.After = overlay(earlier.After, update)
+	return &merged
+}
+
+// overlay returns what an update makes of a row.
+func overlay(row unbottle.Row, update *unbottle.Change) unbottle.Row {
+	after := update.After.Values()
+	if !slices.Contains(after, unbottle.Value{}) {
+		return update.After
+	}
+	after = slices.Clone(after)
+	for place, value := range row.Values() {
+		if after[place].Kind == unbottle.Absent {
+			after[place] = value
 		}
 	}
-	merged.After = unbottle.NewRow(update.Table, after)
-	return &merged
+	return unbottle.NewRow(update.Table, after)
 }
 
 // take returns the net changes and empties the fold.

@@ -185,3 +185,25 @@ func TestABacklogFoldsToAFewSteps(t *testing.T) {
 		t.Errorf("got %d steps, the first for %d rows", len(steps), steps[0].want)
 	}
 }
+
+func TestAHotRowIsWrittenOnceInABatch(t *testing.T) {
+	db := testenv.Database(t)
+	db.Exec(t, `CREATE TABLE tagged (id int PRIMARY KEY, tag text UNIQUE, n int); CREATE TABLE keyless (id int, tag text, n int);
+		CREATE TABLE contested (id int PRIMARY KEY, tag text, n int); CREATE UNIQUE INDEX ON contested (tag) WHERE n > 0`)
+	for name, want := range map[string]int{"tagged": 2, "keyless": 2, "contested": 1000} {
+		source := ct.Table(name, "id int key", "tag", "n int")
+		source.Columns[0].Key, source.FullIdentity = name != "keyless", true
+		target, err := describe(t.Context(), db.Connect(t), source.TableName)
+		require.NoError(t, err)
+		binding, changes := newBinding(source, target, nil), make([]ct.Change, 1000)
+		for i := range changes {
+			changes[i] = ct.Update(source, row{"id": i % 2, "tag": i % 2, "n": i / 2}, row{"n": i/2 + 1})
+		}
+		var ops []Op
+		for change, err := range new(ct.Source).Commit(changes...).Changes() {
+			require.NoError(t, err)
+			ops = append(ops, Op{binding: binding, change: &change})
+		}
+		require.Len(t, planSteps(ops, false), want, name)
+	}
+}

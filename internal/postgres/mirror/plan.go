@@ -137,6 +137,9 @@ func runs(ops []Op) (all []*run) {
 }
 
 func (p *planner) run(b *Binding, changes []*unbottle.Change) {
+	if !b.foldable && slices.ContainsFunc(changes, func(c *unbottle.Change) bool { return c.Op == unbottle.Update }) {
+		changes = b.shortenChains(changes)
+	}
 	for len(changes) > 0 {
 		inserts := slices.IndexFunc(changes, func(c *unbottle.Change) bool { return c.Op != unbottle.Insert })
 		switch {
