@@ -58,7 +58,8 @@ type Config struct {
 	// default to 4, and to 3 or as many brokers as there are.
 	Partitions, Replicas int
 	// Retention is how long Kafka keeps rows and marks. Zero leaves new topics
-	// unlimited and existing ones as they are.
+	// unlimited and existing ones as they are. Otherwise the producer takes a snapshot
+	// of all tables whenever the last is half that old, for new consumers to start at.
 	Retention time.Duration
 	// MaxRowBytes is the largest row that passes, 16 MiB by default. A larger one
 	// stops the producer. Both ends need a few times this much memory.
@@ -68,8 +69,10 @@ type Config struct {
 	// framing instead of Avro's own.
 	SchemaRegistry string
 
-	// CopyWorkers is how many connections copy a snapshot, 4 by default.
+	// CopyWorkers is how many connections read tables for snapshots, 4 by default.
 	CopyWorkers int
+	// CopyBytesPerSecond limits how fast they read the source, together. Zero is no limit.
+	CopyBytesPerSecond int64
 	// SpillDir is where a transaction of over 16 MiB waits for its commit. It
 	// defaults to the system's folder for temporary files.
 	SpillDir string
@@ -102,7 +105,7 @@ const (
 type OnRewrite string
 
 const (
-	// RewriteCopy, the default, copies the table again.
+	// RewriteCopy, the default, takes a snapshot of the table.
 	RewriteCopy OnRewrite = "copy"
 	// RewriteWarn only logs it, for those who run each migration downstream too.
 	RewriteWarn OnRewrite = "warn"
@@ -144,6 +147,9 @@ func (c Config) validate() error {
 	}
 	if c.CopyWorkers < 1 || c.CopyWorkers > maxCopyWorkers {
 		problems = append(problems, fmt.Errorf("the number of copy workers is %d: choose one from 1 to %d", c.CopyWorkers, maxCopyWorkers))
+	}
+	if c.CopyBytesPerSecond < 0 {
+		problems = append(problems, fmt.Errorf("the copy rate of %d bytes a second is negative: leave it zero for no limit", c.CopyBytesPerSecond))
 	}
 	if c.Source == "" {
 		problems = append(problems, errors.New("no source is given: name the database, or write postgres:// to rely on PG* variables"))

@@ -38,7 +38,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 		return err
 	}
 	if s.plan.Action == startup.Reseed {
-		s.log.Warn("seeding the namespace again", "reason", s.plan.Reason)
+		s.log.Warn("reseeding the namespace", "reason", s.plan.Reason)
 	}
 	if err := s.checkReady(ctx, framer); err != nil {
 		return err
@@ -51,7 +51,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	if s.requests, err = requests.Open(ctx, s.kafka, s.cfg.Namespace, state.NextRequest, head.Mark == nil); err != nil {
 		return err
 	}
-	state.NextRequest = s.requests.Pending().Next
+	state.NextRequest = s.requests.Take().Next
 	writer, err := s.marks.Open(ctx, head, wire.NamespaceID(rand.Uint64()|1), &state)
 	if err != nil {
 		return err
@@ -64,10 +64,10 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	}
 
 	s.tables = tables.New(s.open, tables.Options{
-		Selection: s.policy.Selection, Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn,
+		Selection: s.policy.Selection, Patterns: wire.Patterns{Tables: s.cfg.Tables, Exclude: s.cfg.Exclude},
+		Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn,
 	})
 	s.catalog = catalogwatch.New(s.source.Conn, s.server, s.policy, s.tables, s.log)
-	s.snapshotMarks = make(chan *wire.Mark, 1)
 	s.publisher, err = publish.Dial(ctx, publish.Config{
 		Brokers: s.cfg.Brokers, Kafka: s.cfg.Kafka, BatchLimit: s.topics.BatchLimit, Marks: writer, Log: s.log,
 		OnWritten: s.meter.written, OnMarked: s.onMarked,
@@ -85,7 +85,7 @@ func (s *session) readNamespace(ctx context.Context, found startup.Found) (head 
 		err = s.marks.CheckWritable(ctx, head.Mark) // before any plan, which might be to reseed
 	}
 	if err == nil && head.Mark != nil {
-		found.State, err = s.marks.State(ctx, head.Mark)
+		found.State, err = s.marks.StateWithProgress(ctx, head.Mark)
 	}
 	if errors.As(err, &found.Damage) {
 		head.Mark = nil

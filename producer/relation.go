@@ -8,9 +8,7 @@ import (
 	"fmt"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
-	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/encode"
 	"github.com/unbottle/unbottle/producer/internal/tables"
 )
@@ -39,9 +37,8 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 	if r.look == s.tables.Looks() {
 		return r, nil
 	}
-	// Postgres describes a relation again after every migration on it. A pending
-	// snapshot's catalog already covers all that can come before its point.
-	if r.look == 0 && !st.snapshots.pending() {
+	// Postgres describes a relation again after every migration on it.
+	if r.look == 0 {
 		if err := s.catalog.RefreshAfter(ctx, st.commit.XID); err != nil {
 			return nil, err
 		}
@@ -70,31 +67,47 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 
 // addTable gives a new table its topic, and makes it live.
 func (s *session) addTable(ctx context.Context, table *wire.LiveTable) error {
-	if err := s.topics.Assign(ctx, s.tables.Live(), table); err != nil {
+	if err := s.topics.Assign(ctx, s.tables.WithTopics(), table); err != nil {
 		return err
 	}
 	s.tables.Add(*table)
-	return s.announcer.Tables(ctx, s.tables.Live())
+	return s.announcer.Tables(ctx, s.tables.WithTopics())
 }
 
 // storeSchemas stores those of a table as the catalog has it.
-func (s *session) storeSchemas(ctx context.Context, source *pgcatalog.Table, live wire.LiveTable) (*encode.Table, error) {
+func (s *session) storeSchemas(ctx context.Context, described tables.Described) (*encode.Table, error) {
+	source := described.Source
 	table, err := s.catalog.Describe(ctx, source.Name, source.Columns, source.Key, source.FullIdentity())
 	if err != nil {
 		return nil, err
 	}
-	return s.schemas.Store(ctx, table, live)
+	return s.schemas.Store(ctx, table, described.Table)
 }
 
-// sendEnd queues a part that may end a mark. Its mark names the schemas of the
-// tables whose columns have changed, since a quiet table has no record to do that.
-func (s *session) sendEnd(ctx context.Context, part *batch.Part) error {
-	for _, altered := range s.tables.TakeAltered() {
-		encoder, err := s.storeSchemas(ctx, altered.Source, altered.Table)
-		if err != nil {
-			return err
+// prepareTables gives tables their topics, registers them, and returns their encoders.
+func (s *session) prepareTables(ctx context.Context, described []tables.Described) ([]*encode.Table, error) {
+	all, toAssign := s.tables.WithTopics(), make([]*wire.LiveTable, len(described))
+	var added []*wire.LiveTable
+	for i := range described {
+		if toAssign[i] = &described[i].Table; toAssign[i].Topic == "" {
+			added = append(added, toAssign[i])
 		}
-		part.End.Altered = append(part.End.Altered, wire.AlteredTable{Table: altered.Table.Table, Prefix: encoder.ValuePrefix})
 	}
-	return s.publisher.Send(ctx, part)
+	if err := s.topics.Assign(ctx, all, toAssign...); err != nil {
+		return nil, err
+	}
+	encoders := make([]*encode.Table, len(described))
+	for i, table := range described {
+		var err error
+		if encoders[i], err = s.storeSchemas(ctx, table); err != nil {
+			return nil, err
+		}
+	}
+	if len(added) == 0 {
+		return encoders, nil
+	}
+	for _, table := range added {
+		all = append(all, *table)
+	}
+	return encoders, s.announcer.Tables(ctx, all)
 }

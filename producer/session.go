@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
@@ -16,6 +17,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/announce"
+	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/catalogwatch"
 	"github.com/unbottle/unbottle/producer/internal/encode"
 	"github.com/unbottle/unbottle/producer/internal/publish"
@@ -29,7 +31,8 @@ import (
 // wrong ends it, and the next one starts from the marks alone.
 //
 // One goroutine reads the source, and alone uses source, catalog, tables and
-// schemas. The publisher has two of its own, and the others do housekeeping.
+// schemas. The publisher has two of its own, each of a backfill's reads has one, and
+// the others do housekeeping.
 type session struct {
 	cfg    Config
 	policy pgcatalog.Policy
@@ -54,8 +57,9 @@ type session struct {
 	publisher *publish.Publisher
 
 	slot string // the one that streams
-	// snapshotMarks hears of a snapshot's mark once that counts.
-	snapshotMarks chan *wire.Mark
+	// baseAges is set when the last snapshot of all tables is to be replaced, and
+	// chunksWait while rows wait for room in the publisher's queue.
+	baseAges, chunksWait atomic.Bool
 	// stream, once set, is told what Postgres may forget.
 	stream atomic.Pointer[pgsource.Stream]
 }
@@ -112,7 +116,7 @@ func (s *session) close() {
 // run publishes until something fails. onSound is called once the marks are this
 // source's own.
 func (s *session) run(ctx context.Context, onSound func()) error {
-	first := &firstSnapshot{session: s}
+	first := &newSlot{session: s}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return s.publisher.Run(running) })
 	group.Go(func() error { return s.announcer.Maintain(running) })
@@ -124,7 +128,7 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 	group.Go(func() (err error) {
 		from := s.open
 		if s.plan.Action != startup.Resume {
-			if from, err = first.take(running); err != nil {
+			if from, err = first.create(running); err != nil {
 				return err
 			}
 		}
@@ -167,16 +171,28 @@ func (s *session) explain(ctx context.Context, err error) error {
 }
 
 // onMarked hears of each mark once it counts. Only now may Postgres forget it.
-func (s *session) onMarked(mark *wire.Mark, transactions int64) {
+func (s *session) onMarked(mark *wire.Mark, confirm unbottle.LSN, transactions int64) {
 	if stream := s.stream.Load(); stream != nil {
-		stream.Confirm(mark.To)
+		stream.Confirm(confirm)
+		if s.chunksWait.Swap(false) {
+			stream.Wake()
+		}
 	}
 	s.meter.marked(mark, transactions)
-	if mark.Kind == wire.KindSnapshot {
-		select {
-		case s.snapshotMarks <- mark:
-		default: // only the first is waited for
-		}
+}
+
+// sendAndWait returns a part's mark once that counts.
+func (s *session) sendAndWait(ctx context.Context, part *batch.Part) (*wire.Mark, error) {
+	marked := make(chan *wire.Mark, 1)
+	part.Alone, part.End.Marked = true, marked
+	if err := s.publisher.Send(ctx, part); err != nil {
+		return nil, err
+	}
+	select {
+	case mark := <-marked:
+		return mark, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
 	}
 }
 
@@ -191,6 +207,8 @@ func (s *session) logEvents() {
 		case tables.RewriteIgnored:
 			s.log.Warn("rows have changed without being logged; change them downstream too, or run `unbottle snapshot --tables`",
 				"table", event.Table, "reason", event.Reason)
+		case tables.Abandoned:
+			s.log.Info("a table's backfill is abandoned", "table", event.Table, "reason", event.Reason)
 		case tables.LeftOut:
 			s.log.Warn("a table is left out", "table", event.Table, "reason", event.Reason)
 		case tables.Removed:

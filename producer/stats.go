@@ -17,7 +17,7 @@ type Phase string
 const (
 	PhaseStarting  Phase = "starting" // connecting, at first or after an error
 	PhaseStandby   Phase = "standby"  // another producer has the namespace
-	PhaseCopying   Phase = "copying"  // the stream waits for a snapshot
+	PhaseCopying   Phase = "copying"  // the first snapshot, or a reseeding, has not ended
 	PhaseStreaming Phase = "streaming"
 	PhaseStopped   Phase = "stopped"
 )
@@ -37,9 +37,12 @@ type Stats struct {
 	SpareBytes *int64
 	// SpilledBytes is how much of the current transaction is on disk.
 	SpilledBytes int64
-	// CopiedRows is how far the current or last snapshot has come, and
-	// EstimatedRows is the planner's guess at its end.
+	// CopiedRows is how far the current or last snapshots have come, and
+	// EstimatedRows is the planner's guess at their end.
 	CopiedRows, EstimatedRows int64
+	// Backfills counts the tables that are being read for a snapshot, and TablesStalled
+	// those whose backfill cannot begin or end. The log and `unbottle status` say why.
+	Backfills, TablesStalled int
 
 	// TablesLeftOut counts the tables that the patterns seem to choose and that are
 	// not published, apart from extensions'. The log and `unbottle status` name them.
@@ -78,9 +81,15 @@ func (m *meter) written(records, bytes int) {
 
 func (m *meter) opened(open *wire.Mark) {
 	m.update(func(s *Stats) {
-		s.Published = open.To
-		s.TablesLeftOut = countLeftOut(open.State)
+		if !open.Seeding {
+			s.Published = open.To
+		}
+		s.noteState(open.State)
 	})
+}
+
+func (s *Stats) noteState(state *wire.State) {
+	s.TablesLeftOut, s.Backfills, s.TablesStalled = countLeftOut(state), len(state.Backfills), len(state.Stalled)
 }
 
 func countLeftOut(state *wire.State) (count int) {
@@ -94,12 +103,18 @@ func countLeftOut(state *wire.State) (count int) {
 
 func (m *meter) marked(mark *wire.Mark, transactions int64) {
 	m.update(func(s *Stats) {
-		s.Published = mark.To
 		s.Marks++
-		s.Transactions += transactions
 		if mark.State != nil {
-			s.TablesLeftOut = countLeftOut(mark.State)
+			s.noteState(mark.State)
 		}
+		if mark.Seeding { // consumers get nothing of it yet
+			return
+		}
+		if s.Phase == PhaseCopying {
+			s.Phase = PhaseStreaming
+		}
+		s.Published = mark.To
+		s.Transactions += transactions
 		if mark.Last != (wire.Commit{}) {
 			s.LastCommit = time.UnixMicro(mark.Last.Time)
 		}

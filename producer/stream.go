@@ -13,6 +13,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/producer/internal/backfill"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/catalogwatch"
 	"github.com/unbottle/unbottle/producer/internal/encode"
@@ -27,7 +28,8 @@ type streamer struct {
 	session   *session
 	from      *wire.Mark
 	relations map[uint32]*relation
-	snapshots laterSnapshots
+	out       *outlet
+	backfills *backfills
 
 	// The transaction that is being received.
 	inTransaction bool
@@ -37,49 +39,34 @@ type streamer struct {
 	records       *encode.Transaction
 	justDescribed uint32 // the last relation that was, since the last change
 
-	last    wire.Commit  // the last transaction that had changes
-	to      unbottle.LSN // where the newest part ended
-	sentAt  time.Time    // and when
-	idledAt time.Time    // the same for parts without a transaction
+	idledAt time.Time // when the last part without a transaction was due
 }
 
 // newStreamer goes on from a mark that has a state.
 func newStreamer(s *session, from *wire.Mark) *streamer {
-	return &streamer{
-		session: s, from: from, relations: map[uint32]*relation{},
-		records: encode.NewTransaction(s.cfg.SpillDir, s.meter.spilled),
-		last:    from.Last, to: from.To, sentAt: time.Now(),
-	}
+	return &streamer{session: s, from: from, relations: map[uint32]*relation{}, records: encode.NewTransaction(s.cfg.SpillDir, s.meter.spilled)}
 }
 
-// run publishes until something fails. Status replies to Postgres run in group.
+// run publishes until something fails. Status replies to Postgres, and the reads of
+// backfills, run in group.
 func (st *streamer) run(ctx context.Context, group *errgroup.Group) error {
 	s := st.session
 	defer st.records.Reset()
-	defer st.releaseSnapshot()
 	defer s.logEvents()
 
-	stream, slotAt, err := s.holdSlot(ctx, st.from.State, st.to)
+	stream, slotAt, err := s.holdSlot(ctx, st.from.State, st.from.To)
 	if err != nil {
 		return err
 	}
 	group.Go(func() error { return stream.KeepAlive(ctx) })
-	m, err := st.skipPublished(stream, slotAt)
+	st.backfills = newBackfills(s, st.from, stream)
+	defer st.backfills.close()
+	st.out = st.backfills.out
+	group.Go(func() error { return st.backfills.readers.Run(ctx) })
+	m, err := st.resume(ctx, stream, slotAt)
 	if err != nil {
 		return err
 	}
-	stream.Confirm(st.to)
-	s.stream.Store(stream)
-	s.tables.SetTimeline(stream.History.Timeline)
-	if err := s.dropAbandonedSlots(ctx, st.from.State.Slot); err != nil {
-		return err
-	}
-	if err := s.catalog.Refresh(ctx); err != nil {
-		return err
-	}
-
-	s.meter.setPhase(PhaseStreaming)
-	s.log.Info("streaming", "from", st.to, "tables", len(s.tables.Live()))
 	for {
 		if err := st.handle(ctx, m); err != nil {
 			return err
@@ -87,23 +74,6 @@ func (st *streamer) run(ctx context.Context, group *errgroup.Group) error {
 		s.logEvents()
 		if m, err = stream.Next(); err != nil {
 			return err
-		}
-	}
-}
-
-// skipPublished returns the first message that no mark covers.
-func (st *streamer) skipPublished(stream *pgsource.Stream, slotAt unbottle.LSN) (*pgsource.Message, error) {
-	replay := startup.NewReplay(slotAt, st.from)
-	for {
-		m, err := stream.Next()
-		if err != nil {
-			return nil, err
-		}
-		if m.Kind == pgsource.Describe {
-			st.described(m.Relation)
-		}
-		if repeats, err := replay.Repeats(m); !repeats {
-			return m, err
 		}
 	}
 }
@@ -116,7 +86,6 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 		st.justDescribed = 0
 		st.commit = wire.Commit(m.Commit)
 		st.backlog = m.Backlog
-		return st.copyIfReached(ctx, m.Commit.LSN)
 	case pgsource.Describe:
 		st.described(m.Relation)
 	case pgsource.Insert, pgsource.Update, pgsource.Delete:
@@ -128,11 +97,18 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 		return st.truncate(ctx, m.OIDs)
 	case pgsource.Commit:
 		st.inTransaction = false
-		return st.committed(ctx, m.End)
-	case pgsource.Keepalive:
-		if !st.inTransaction {
-			return st.idle(ctx, m.End)
+		if err := st.committed(ctx, m.End); err != nil {
+			return err
 		}
+		return st.backfills.turn(ctx, m.End)
+	case pgsource.Keepalive:
+		if st.inTransaction {
+			return nil
+		}
+		if err := st.idle(ctx, m.End); err != nil {
+			return err
+		}
+		return st.backfills.turn(ctx, m.End)
 	}
 	return nil
 }
@@ -156,8 +132,12 @@ func (st *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	err = st.records.Add(r.encoder, encode.Change{Before: before, After: after, KeyOnly: m.KeyOnly, Insert: m.Kind == pgsource.Insert})
 	if _, refused := errors.AsType[*encode.RowError](err); refused {
 		return startup.RowInTheWay(err)
+	} else if err != nil {
+		return err
 	}
-	return err
+	return st.backfills.changed(r.route.Table.Table, backfill.Change{
+		XID: st.commit.XID, Commit: st.commit.LSN, Before: before, After: after, Insert: m.Kind == pgsource.Insert,
+	})
 }
 
 // truncate adds one truncation for each table that lost all its rows.
@@ -177,6 +157,7 @@ func (st *streamer) truncate(ctx context.Context, oids []uint32) error {
 		}
 		done[r.route.Table.Table] = true
 		if st.session.tables.Truncated(r.route.Table.Table, truncated) {
+			st.backfills.rules.Truncated(r.route.Table.Table)
 			if err := st.records.Truncate(r.encoder); err != nil {
 				return err
 			}
@@ -189,61 +170,42 @@ func (st *streamer) truncate(ctx context.Context, oids []uint32) error {
 func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 	s := st.session
 	defer st.records.Reset()
+	// This also waits until the commit is visible, so that a backfill's reads see all
+	// that the stream has passed.
 	if st.hadChanges {
-		st.last = st.commit
-	}
-	// Transactions with nothing to publish share the idle marks, or a sink inside
-	// the source would feed itself.
-	if st.records.Empty() && !s.tables.StaleChanged() {
-		return st.idle(ctx, end)
-	}
-	if !st.snapshots.pending() {
+		st.out.last = st.commit
 		if err := s.catalog.PollDDL(ctx, st.commit.XID); err != nil {
 			return err
 		}
+	}
+	// Transactions with nothing to publish share the idle marks, or a sink inside
+	// the source would feed itself.
+	if st.records.Empty() {
+		return st.idle(ctx, end)
 	}
 	part, err := st.records.Stamp(s.open.Epoch, st.commit, func(full *batch.Part) error { return s.publisher.Send(ctx, full) })
 	if err != nil {
 		return err
 	}
 	part.Backlog = st.backlog
-	if err := st.send(ctx, part, end); err != nil {
+	if err := st.out.advance(ctx, part, end); err != nil || st.out.advancedAt.Sub(s.catalog.RefreshedAt()) < catalogwatch.RefreshEvery {
 		return err
 	}
-	if !st.snapshots.pending() && st.sentAt.Sub(s.catalog.RefreshedAt()) >= catalogwatch.RefreshEvery {
-		if err := s.catalog.Refresh(ctx); err != nil {
-			return err
-		}
-	}
-	return st.snapshotIfDue(ctx)
+	return s.catalog.Refresh(ctx)
 }
 
 // idle handles the news that there is nothing more to publish before reached.
 func (st *streamer) idle(ctx context.Context, reached unbottle.LSN) error {
 	s := st.session
-	if err := st.copyIfReached(ctx, reached); err != nil || st.snapshots.pending() {
-		return err
-	}
-	hasNews := reached > st.to || s.tables.Joining() || time.Since(st.sentAt) >= heartbeatEvery
-	markDue := hasNews && time.Since(st.idledAt) >= catalogwatch.RefreshEvery
-	// Progress is claimed only after a look at the catalog, so that whoever waits
-	// for an LSN also waits for the snapshots that migrations before it call for.
-	if markDue {
-		if err := s.catalog.Refresh(ctx); err != nil {
-			return err
-		}
-	}
-	if err := st.snapshotIfDue(ctx); err != nil || st.snapshots.pending() || !markDue {
-		return err
+	hasNews := reached > st.out.to || s.tables.AwaitsListing() || s.tables.StateChanged() || time.Since(st.out.advancedAt) >= heartbeatEvery
+	if !s.tables.ListsChanged() && (!hasNews || time.Since(st.idledAt) < catalogwatch.RefreshEvery) {
+		return nil
 	}
 	st.idledAt = time.Now()
-	return st.send(ctx, &batch.Part{}, max(reached, st.to))
-}
-
-// send queues a part after which every commit before to has been handled.
-func (st *streamer) send(ctx context.Context, part *batch.Part, to unbottle.LSN) error {
-	st.to = to
-	st.sentAt = time.Now()
-	st.session.tables.End(part, to, st.last)
-	return st.session.sendEnd(ctx, part)
+	// Progress is claimed only after a look at the catalog, so that whoever waits
+	// for an LSN also waits for the snapshots that migrations before it call for.
+	if err := s.catalog.Refresh(ctx); err != nil || s.tables.Unannounced() && !s.tables.ListsChanged() {
+		return err
+	}
+	return st.out.advance(ctx, &batch.Part{}, reached)
 }

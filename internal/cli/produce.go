@@ -54,6 +54,7 @@ func (a *app) produceCommand() *cobra.Command {
 		listen      string
 		topics      kafkaio.TopicOptions
 		maxRowBytes byteSize
+		copyRate    byteSize
 	)
 	command := &cobra.Command{
 		Use:   "produce",
@@ -79,6 +80,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 			}
 			cfg.Registry, cfg.Namespace, cfg.Brokers = where.registry, where.namespace, where.brokers
 			cfg.Kafka, cfg.ZooKeeper, cfg.Logger, cfg.MaxRowBytes = access.Kafka, access.ZooKeeper, a.log, int(maxRowBytes)
+			cfg.CopyBytesPerSecond = int64(copyRate)
 			return a.produce(command.Context(), cfg, listen)
 		},
 	}
@@ -95,7 +97,8 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), start over with a snapshot of every table")
 	layoutFlag(flags, &cfg.Layout)
 	topicFlags(flags, &topics, &maxRowBytes)
-	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that read a snapshot")
+	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that read tables for snapshots")
+	flags.Var(&copyRate, "copy-rate", "how much they may read of the source each second, such as 20MB (default: no limit)")
 	flags.StringVar(&cfg.SpillDir, "spill-dir", "", spillHelp)
 	flags.StringVar(&listen, "listen", "", listenHelp)
 	flags.StringVar(&cfg.SchemaRegistry, "schema-registry", "", "use Confluent's framing, with the registry at this `URL` (https://USER:PASSWORD@HOST)")
@@ -151,6 +154,8 @@ func measureProducer(s sample, stats producer.Stats) {
 		s.gauge("producer_last_commit_timestamp_seconds", "When the source made the last published commit.", float64(stats.LastCommit.UnixMilli())/1e3, nil)
 	}
 	s.gauge("producer_tables_left_out", "Tables that seem to be chosen and are not published; status names them.", float64(stats.TablesLeftOut), nil)
+	s.gauge("producer_backfills", "Tables that are being read for a snapshot.", float64(stats.Backfills), nil)
+	s.gauge("producer_tables_stalled", "Tables whose backfill cannot begin or end; status says why.", float64(stats.TablesStalled), nil)
 	s.gauge("producer_lag_bytes", "The source's WAL that is yet to be published.", float64(stats.LagBytes), nil)
 	s.gauge("producer_retained_bytes", "The source's WAL that the slot holds back.", float64(stats.RetainedBytes), nil)
 	if stats.SpareBytes != nil {

@@ -2,6 +2,7 @@ package wire
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 
 	"github.com/unbottle/unbottle"
@@ -54,6 +55,16 @@ type State struct {
 	// Upstream is set if the source is itself a mirror. It lists, for each replication
 	// slot, the tables whose rows came through it.
 	Upstream map[string][]unbottle.TableName `json:"upstream,omitempty"`
+}
+
+// WithTopics lists the tables that consumers have, and then the other joining ones.
+func (s *State) WithTopics() []LiveTable {
+	known := map[unbottle.TableName]bool{}
+	for _, table := range s.Tables {
+		known[table.Table] = true
+	}
+	joining := slices.DeleteFunc(slices.Clone(s.Joining), func(table LiveTable) bool { return known[table.Table] })
+	return slices.Concat(s.Tables, joining)
 }
 
 // LeftOutTable is a table that a user may expect and that is not published.

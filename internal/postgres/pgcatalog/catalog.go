@@ -58,6 +58,7 @@ type Relation struct {
 	// These are about the connected role.
 	Owned, RowSecurity bool
 	Readable           bool // as a whole, with its system columns
+	PagesReadable      bool // its ctid
 
 	children []*Relation
 }
@@ -191,7 +192,7 @@ func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 		&a.Readable, &a.Transaction, &a.Command,
 	}, func() error {
 		if r := c.relations[oid]; r != nil && a.Number < 0 {
-			r.CreatedBy = a.Command
+			r.CreatedBy, r.PagesReadable = a.Command, a.Readable
 		} else if r != nil {
 			r.Attributes = append(r.Attributes, a)
 		}

@@ -30,9 +30,6 @@ func (t *Table) ReadFilters(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// Splittable reports whether the role may read ctid, and so copy page ranges.
-func (t *Table) Splittable() bool { return t.Root.Readable }
-
 // From returns the table's name for a FROM clause, without its inheritance children.
 func (t *Table) From() string {
 	if t.Root.Partitioned {

@@ -169,14 +169,3 @@ func (t *Table) EstimatedRows() (rows int64) {
 }
 
 func quote(name unbottle.TableName) string { return pgdial.Quote(name.Schema, name.Name) }
-
-// StoredLike reports whether two looks at a table show the same files, columns,
-// key and membership.
-func (t *Table) StoredLike(other *Table) bool {
-	sameLeaf := func(a, b *Leaf) bool {
-		return a.OID == b.OID && a.File == b.File && a.Toast == b.Toast && a.Entries == b.Entries
-	}
-	sameWriter := func(a, b Attribute) bool { return a.Transaction == b.Transaction }
-	return t.OID == other.OID && slices.Equal(t.Key, other.Key) && slices.Equal(t.Columns, other.Columns) &&
-		slices.EqualFunc(t.Leaves, other.Leaves, sameLeaf) && slices.EqualFunc(t.Root.Attributes, other.Root.Attributes, sameWriter)
-}

@@ -15,7 +15,7 @@ type Version struct {
 	// Fingerprint differs from the last one if something may have changed.
 	Fingerprint string
 
-	next    uint32 // transactions from this one on had not ended
+	next    int64 // transactions from this one on had not ended
 	running []int64
 }
 
@@ -46,20 +46,22 @@ func ReadVersion(ctx context.Context, conn *pgx.Conn) (Version, error) {
 // readVersion notes what is visible first, so that the fingerprint covers all that.
 func readVersion(ctx context.Context, conn *pgx.Conn, fingerprint string) (v Version, err error) {
 	var batch pgx.Batch
-	var next int64
-	batch.Queue(visibleQuery).QueryRow(func(row pgx.Row) error { return row.Scan(&next, &v.running) })
+	v.queueVisible(&batch)
 	batch.Queue(fingerprint).QueryRow(func(row pgx.Row) error { return row.Scan(&v.Fingerprint) })
 	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
 		return Version{}, fmt.Errorf("read the source's catalog: %w", err)
 	}
-	v.next = uint32(next)
 	return v, nil
+}
+
+func (v *Version) queueVisible(batch *pgx.Batch) {
+	batch.Queue(visibleQuery).QueryRow(func(row pgx.Row) error { return row.Scan(&v.next, &v.running) })
 }
 
 // Sees reports whether a committed transaction's effects were visible. A commit
 // reaches the stream a moment before it is, and longer with synchronous standbys.
 func (v Version) Sees(xid uint32) bool {
-	return v.Fingerprint != "" && int32(xid-v.next) < 0 &&
+	return v.next != 0 && int32(xid-uint32(v.next)) < 0 &&
 		!slices.ContainsFunc(v.running, func(running int64) bool { return uint32(running) == xid })
 }
 

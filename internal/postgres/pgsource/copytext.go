@@ -8,8 +8,18 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
 
-// copyParser reads COPY's text format. Postgres sends each row as one message,
-// and pgconn hands each message to one Write.
+// EachRow visits the rows in some lines of COPY's text format. The cells are borrowed.
+func EachRow(lines []byte, columns int, visit func([]pgtext.Cell) error) error {
+	parser := copyParser{cells: make([]pgtext.Cell, columns), emit: visit}
+	for line := range bytes.Lines(lines) {
+		if _, err := parser.Write(line); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// copyParser takes one line at each Write.
 type copyParser struct {
 	cells     []pgtext.Cell
 	unescaped []byte

@@ -1,5 +1,5 @@
 // Package pgsource gets rows out of Postgres: by logical replication and by
-// COPY under a slot's snapshot, both as the same cells. It knows no Kafka.
+// COPY, both as the same cells. It knows no Kafka.
 package pgsource
 
 import (

@@ -2,7 +2,6 @@ package pgsource
 
 import (
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"regexp"
@@ -117,49 +116,44 @@ func (s *Source) DropSlot(ctx context.Context, name string) error {
 	}
 }
 
-// CreateSlot makes a slot and returns the snapshot that its stream follows on
-// from. Postgres first waits for the writing transactions that are running.
-func (s *Source) CreateSlot(ctx context.Context, name string) (*Snapshot, error) {
-	options := "EXPORT_SNAPSHOT"
+// CreateSlot makes a slot, and returns where its stream starts. Postgres first waits
+// for the writing transactions that are running.
+func (s *Source) CreateSlot(ctx context.Context, name string) (start unbottle.LSN, timeline uint32, err error) {
+	conn, err := connect(ctx, s.url, replication, lockTimeout(0))
+	if err != nil {
+		return 0, 0, err
+	}
+	defer conn.Close()
+	history, err := readHistory(ctx, conn.Conn)
+	if err != nil {
+		return 0, 0, fmt.Errorf("identify the source: %w", err)
+	}
+	options := "NOEXPORT_SNAPSHOT"
 	if pgdial.MajorVersion(s.Conn.PgConn()) >= 17 {
-		options = "(SNAPSHOT 'export', FAILOVER true)"
+		options = "(SNAPSHOT 'nothing', FAILOVER true)"
 	}
-	return s.createSlot(ctx, name+" LOGICAL pgoutput "+options, 0)
+	start, _, err = createSlot(ctx, conn.Conn, name+" LOGICAL pgoutput "+options)
+	return start, history.Timeline, err
 }
 
-// TakeSnapshot returns a snapshot that is tied to a point of the stream, by way
-// of a temporary slot. It fails with SQLSTATE 55P03 if a running transaction
-// outlasts timeout; zero waits for ever.
-func (s *Source) TakeSnapshot(ctx context.Context, timeout time.Duration) (*Snapshot, error) {
-	name := "unbottle_copy_" + strings.ToLower(rand.Text())
-	return s.createSlot(ctx, name+" TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT", timeout)
-}
-
-func (s *Source) createSlot(ctx context.Context, arguments string, timeout time.Duration) (*Snapshot, error) {
-	exporter, err := connect(ctx, s.url, s.values, replication, lockTimeout(timeout))
-	if err != nil {
-		return nil, err
-	}
-	defer exporter.Close()
-	history, err := readHistory(ctx, exporter.Conn)
-	if err != nil {
-		return nil, fmt.Errorf("identify the source: %w", err)
-	}
-	row, err := command(ctx, exporter.Conn, "CREATE_REPLICATION_SLOT "+arguments, 3)
+func createSlot(ctx context.Context, conn *pgx.Conn, arguments string) (start unbottle.LSN, snapshot string, err error) {
+	row, err := command(ctx, conn, "CREATE_REPLICATION_SLOT "+arguments, 3)
 	if pgdial.Code(err) == "53400" {
-		return nil, fmt.Errorf("create a slot: %w; raise max_replication_slots or drop an unused slot "+
-			"(a producer needs one, and a second while it copies a table)", err)
+		return 0, "", fmt.Errorf("create a slot: %w; raise max_replication_slots or drop an unused slot", err)
 	} else if err != nil {
-		return nil, fmt.Errorf("create a slot: %w", err)
+		return 0, "", fmt.Errorf("create a slot: %w", err)
 	}
-	snapshot := &Snapshot{source: s, Timeline: history.Timeline}
-	if snapshot.LSN, err = unbottle.ParseLSN(string(row[1])); err != nil {
-		return nil, err
+	start, err = unbottle.ParseLSN(string(row[1]))
+	return start, string(row[2]), err
+}
+
+// Flush has the WAL before a position flushed soon, so that the stream passes it. A
+// quiet server may not do that for seconds, unless a transaction with an id commits.
+func (s *Source) Flush(ctx context.Context, wal unbottle.LSN) error {
+	ctx, cancel := context.WithTimeout(ctx, QueryTimeout)
+	defer cancel()
+	if _, err := s.Conn.Exec(ctx, "SELECT pg_current_xact_id() WHERE pg_current_wal_flush_lsn() < $1::text::pg_lsn", wal.String()); err != nil {
+		return fmt.Errorf("flush the source's WAL: %w", err)
 	}
-	// The name holds only while the exporter stays idle; an importer keeps the snapshot.
-	if snapshot.watched, err = s.importSnapshot(ctx, string(row[2])); err != nil {
-		return nil, err
-	}
-	snapshot.Conn = snapshot.watched.Conn
-	return snapshot, nil
+	return nil
 }

@@ -133,7 +133,7 @@ func (h History) Contains(timeline uint32, lsn unbottle.LSN) error {
 		return fmt.Errorf("the source left timeline %d at %s, but commits up to %s were published: a failover or restore lost them",
 			timeline, fork, lsn)
 	case h.End < lsn:
-		return fmt.Errorf("the source's log ends at %s, but commits up to %s were published: it was restored from an older copy", h.End, lsn)
+		return fmt.Errorf("the source's WAL ends at %s, but commits up to %s were published: it was restored from an older copy", h.End, lsn)
 	}
 	return nil
 }

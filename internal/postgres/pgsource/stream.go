@@ -31,7 +31,7 @@ const (
 var ErrPublicationMissing = errors.New("the publication was dropped")
 
 // Stream is a slot's stream of changes. One goroutine calls Next, another runs
-// KeepAlive, and any may call Confirm.
+// KeepAlive, and any may call Confirm and Wake.
 type Stream struct {
 	// History is that of the server that streams.
 	History History
@@ -43,6 +43,7 @@ type Stream struct {
 	frontend  *pgproto3.Frontend
 	message   Message
 	confirmed atomic.Uint64
+	wake      chan struct{}
 }
 
 // Stream takes hold of a slot and starts at the slot's own position. When the
@@ -59,7 +60,7 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	if err != nil {
 		return nil, err
 	}
-	stream := &Stream{PID: pgdial.SessionOf(conn).PID}
+	stream := &Stream{PID: pgdial.SessionOf(conn).PID, wake: make(chan struct{}, 1)}
 	defer func() {
 		if stream.conn == nil { // not hijacked
 			pgdial.Close(conn)
@@ -152,6 +153,17 @@ func (s *Stream) receive() ([]byte, error) {
 // Confirm lets Postgres forget the commits before lsn.
 func (s *Stream) Confirm(lsn unbottle.LSN) { s.confirmed.Store(uint64(lsn)) }
 
+// Wake has the server send a keepalive soon, so that Next returns.
+func (s *Stream) Wake() {
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
+
+// Drained reports whether Next would have to read from the network.
+func (s *Stream) Drained() bool { return s.frontend.ReadBufferLen() == 0 }
+
 // KeepAlive reports the confirmed position until ctx ends, whatever else waits,
 // and then closes the stream.
 func (s *Stream) KeepAlive(ctx context.Context) error {
@@ -164,9 +176,10 @@ func (s *Stream) KeepAlive(ctx context.Context) error {
 			_ = s.report(statusEvery) // a courtesy: the marks, not the slot, say where to go on
 			return ctx.Err()
 		case <-ticker.C:
-			if err := s.report(pgdial.Lease); err != nil {
-				return fmt.Errorf("report to the source: %w", err)
-			}
+		case <-s.wake:
+		}
+		if err := s.report(pgdial.Lease); err != nil {
+			return fmt.Errorf("report to the source: %w", err)
 		}
 	}
 }

@@ -70,7 +70,7 @@ func (a *Announcer) Begin(ctx context.Context, open *wire.Mark, source wire.Sour
 		MarksTopic: wire.MarksTopic(name), SchemasTopic: wire.SchemasTopic(name), RequestsTopic: wire.RequestsTopic(name),
 		Producer: &registry.Producer{Host: host, PID: os.Getpid(), Epoch: open.Epoch, Since: open.Time},
 	})
-	return a.register(ctx, open.State.Tables, takeOver)
+	return a.register(ctx, open.State.WithTopics(), takeOver)
 }
 
 // Forget removes the entry, and with it the highest epoch that it has seen.

@@ -17,7 +17,8 @@ import (
 
 // In the scripts, "queue" gives parts that are all waiting, one on each line:
 //
-//	to=LSN    it ends a transaction there; with "snapshot", a snapshot
+//	to=LSN    it ends a transaction there
+//	chunk=T   it is a chunk of that table instead; with "empties", one that empties it
 //	alone     it shares no mark
 //	kb=N      the size of its records
 //	slot=NAME it has a new state
@@ -55,8 +56,10 @@ func parsePart(t *testing.T, line string) *batch.Part {
 		switch key {
 		case "to":
 			part.End.Kind, part.End.To = wire.KindStream, unbottle.LSN(number)
-		case "snapshot":
-			part.End.Kind = wire.KindSnapshot
+		case "chunk":
+			part.End.Kind, part.End.Chunks = wire.KindChunk, []wire.Chunk{{Table: unbottle.TableName{Name: value}, Rows: int64(len(part.Records))}}
+		case "empties":
+			part.End.Chunks[0].Empties = true
 		case "alone":
 			part.Alone = true
 		case "kb":
@@ -87,6 +90,9 @@ func describe(draft *batch.Draft) string {
 		if run.Truncates {
 			text += " truncates"
 		}
+	}
+	for _, chunk := range mark.Chunks {
+		text += fmt.Sprintf(", %d rows of %s", chunk.Rows, chunk.Table.Name)
 	}
 	if mark.State != nil {
 		text += ", slot " + mark.State.Slot

@@ -32,13 +32,31 @@ func (d *Draft) Add(p *Part) {
 	}
 	state := cmp.Or(p.End.State, d.end.State)
 	altered := append(d.end.Altered, p.End.Altered...)
+	chunks := addChunks(d.end.Chunks, p.End.Chunks)
 	d.end = p.End
+	d.end.Chunks = chunks
 	d.end.State = state
 	d.end.Altered = altered
 	if p.End.Kind == wire.KindStream && len(p.Records) > 0 {
 		d.Transactions++
 	}
 }
+
+// addChunks keeps to one chunk for a table.
+func addChunks(chunks, more []wire.Chunk) []wire.Chunk {
+	for _, chunk := range more {
+		if i := slices.IndexFunc(chunks, func(c wire.Chunk) bool { return c.Table == chunk.Table }); i >= 0 {
+			chunks[i].Rows += chunk.Rows
+			chunks[i].Progress = chunk.Progress
+		} else {
+			chunks = append(chunks, chunk)
+		}
+	}
+	return chunks
+}
+
+// End returns the boundary of the last part.
+func (d *Draft) End() Boundary { return d.end }
 
 // addRecord extends the partition's run, unless another writer has come between.
 func (d *Draft) addRecord(record *kgo.Record, truncates bool) {
@@ -59,14 +77,14 @@ func (d *Draft) addRecord(record *kgo.Record, truncates bool) {
 	run.Truncates = run.Truncates || truncates
 }
 
-// Mark returns the mark for all that was added, or nil while a transaction or
-// snapshot is unfinished.
+// Mark returns the mark for all that was added, or nil while a transaction is
+// unfinished.
 func (d *Draft) Mark() *wire.Mark {
 	if d.end.Kind == "" {
 		return nil
 	}
 	return &wire.Mark{
-		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs,
+		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs, Chunks: d.end.Chunks, Seeding: d.end.Seeding, Joining: d.end.Joining,
 		Stale: d.end.Stale, Incomplete: d.end.Incomplete, Altered: d.end.Altered, State: d.end.State, Snapshot: d.end.Snapshot,
 	}
 }

@@ -2,7 +2,7 @@
 // It does no I/O.
 //
 // Records come in parts. The parts that are written together are a round, and a
-// draft collects rounds until one ends a transaction or a snapshot. So a mark
+// draft collects rounds until one ends at a boundary. So a mark
 // covers about a megabyte of small transactions, or one large one.
 package batch
 
@@ -20,7 +20,7 @@ const (
 )
 
 // Part is some records on their way to Kafka: a transaction, a stretch of a large
-// one or of a snapshot, or none.
+// one, rows of a backfill, or none.
 type Part struct {
 	Records []kgo.Record
 	// Arena holds the records' keys and values.
@@ -32,17 +32,23 @@ type Part struct {
 	// Alone keeps it from sharing a mark with other transactions.
 	Alone bool
 	// End is what a mark would say that ended with this part. It is zero if the
-	// transaction or snapshot goes on.
+	// transaction goes on.
 	End Boundary
 }
 
 // Boundary is a place between two commits, where a mark may end.
 type Boundary struct {
-	Kind              wire.MarkKind
-	To                unbottle.LSN
-	Last              wire.Commit
-	Stale, Incomplete []unbottle.TableName
-	Altered           []wire.AlteredTable
+	Kind wire.MarkKind
+	To   unbottle.LSN
+	// Confirm is how far the slot may forget once the mark counts.
+	Confirm                    unbottle.LSN
+	Last                       wire.Commit
+	Seeding                    bool
+	Joining, Stale, Incomplete []unbottle.TableName
+	Altered                    []wire.AlteredTable
+	Chunks                     []wire.Chunk
+	// Marked, if set, is sent the mark once it counts.
+	Marked chan<- *wire.Mark
 	// State is nil unless it has changed.
 	State    *wire.State
 	Snapshot *wire.Snapshot

@@ -1,5 +1,7 @@
 package batch
 
+import "github.com/unbottle/unbottle/internal/format/wire"
+
 // Round is the parts that are written to Kafka together. The zero Round is empty.
 type Round struct {
 	Parts          []*Part
@@ -24,9 +26,12 @@ func (r *Round) Closed() bool {
 }
 
 func mayFollow(first, next *Part) bool {
-	if first.unfinished() {
-		// Parts of one snapshot go together, or each small table would cost a round.
+	switch {
+	case first.unfinished():
 		return next.unfinished()
+	case next.Alone || next.End.Kind != first.End.Kind:
+		return false
 	}
-	return !next.Alone
+	// Chunks go together, or each small table would cost a mark.
+	return next.End.Kind != wire.KindChunk || next.End.To == first.End.To && !next.End.Chunks[0].Empties
 }

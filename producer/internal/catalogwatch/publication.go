@@ -74,7 +74,7 @@ func (w *Watcher) keepPublication(ctx context.Context) (*pgcatalog.Catalog, erro
 	plan := w.policy.Plan(catalog, w.server)
 	for _, step := range plan.Steps {
 		wait := briefWait
-		if w.tables.Joining() && time.Since(w.insistedAt) > insistEvery {
+		if w.tables.AwaitsListing() && time.Since(w.insistedAt) > insistEvery {
 			wait = insistentWait
 		}
 		err := w.apply(ctx, step, wait)

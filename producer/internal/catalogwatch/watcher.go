@@ -24,6 +24,8 @@ const (
 	remindEvery = 30 * time.Second
 	// rejoinEvery is the same for a table that is stale until it can be listed.
 	rejoinEvery = 2 * time.Second
+	// writersEvery is how often to ask whether a table's earlier writers have ended.
+	writersEvery = 100 * time.Millisecond
 	// visibilityTries gives a commit about five seconds to show in the catalog.
 	visibilityTries = 100
 	// A busy stream lets one poll speak for many commits.
@@ -45,6 +47,7 @@ type Watcher struct {
 	refreshedAt       time.Time
 	problemsAt        time.Time // zero if there were none
 	insistedAt        time.Time
+	writersAt         time.Time
 	types             pgcatalog.Types
 	warnedOfUpstream  bool
 }
@@ -88,7 +91,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 }
 
 func (w *Watcher) retryDue() bool {
-	if w.tables.Joining() {
+	if w.tables.AwaitsListing() {
 		return time.Since(w.problemsAt) > rejoinEvery
 	}
 	return !w.problemsAt.IsZero() && time.Since(w.problemsAt) > remindEvery
@@ -137,27 +140,6 @@ func untilVisible(ctx context.Context, version *pgcatalog.Version, xid uint32, l
 	return nil
 }
 
-// ReconcileAt shows package tables the catalog as a snapshot sees it.
-func (w *Watcher) ReconcileAt(ctx context.Context, snapshot *pgsource.Snapshot) error {
-	look, err := w.LookAt(ctx, snapshot)
-	if err == nil {
-		w.reconcile(look)
-	}
-	return err
-}
-
-// LookAt returns the catalog as a snapshot sees it.
-func (w *Watcher) LookAt(ctx context.Context, snapshot *pgsource.Snapshot) (tables.Look, error) {
-	catalog, err := pgcatalog.Read(ctx, snapshot.Conn, w.policy.Publication)
-	if err != nil {
-		return tables.Look{}, err
-	}
-	if err := w.noteUpstream(ctx); err != nil {
-		return tables.Look{}, err
-	}
-	return w.look(ctx, catalog)
-}
-
 func (w *Watcher) look(ctx context.Context, catalog *pgcatalog.Catalog) (tables.Look, error) {
 	if catalog.Publication == nil {
 		return tables.Look{}, pgsource.ErrPublicationMissing
@@ -176,6 +158,24 @@ func (w *Watcher) reconcile(look tables.Look) {
 	w.refreshed = pgcatalog.Version{}
 	w.polled = pgcatalog.Version{}
 	clear(w.types)
+}
+
+// PollWriters tells package tables who is writing, if it waits for that.
+func (w *Watcher) PollWriters(ctx context.Context) error {
+	if time.Since(w.writersAt) < writersEvery || !w.tables.WantsWriters() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, pgsource.QueryTimeout)
+	defer cancel()
+	writers, err := pgcatalog.ReadWriters(ctx, w.conn)
+	if err != nil {
+		return err
+	}
+	w.tables.SawWriters(writers, time.Now())
+	if w.tables.WantsWriters() {
+		w.writersAt = time.Now()
+	}
+	return nil
 }
 
 // Describe returns a table as consumers see it, asking the source about its types.

@@ -8,7 +8,6 @@ import (
 
 // appendMarks appends one mark at a time, until ctx ends or one does not count.
 func (p *Publisher) appendMarks(ctx context.Context) error {
-	state := p.cfg.Marks.Last().State
 	for {
 		var draft *batch.Draft
 		select {
@@ -17,14 +16,12 @@ func (p *Publisher) appendMarks(ctx context.Context) error {
 			return ctx.Err()
 		}
 		mark := draft.Mark()
-		if mark.State != nil {
-			state = mark.State
-		} else if p.repeatState.Swap(false) {
-			mark.State = state
-		}
 		if err := p.cfg.Marks.Append(ctx, mark); err != nil {
 			return err
 		}
-		p.cfg.OnMarked(mark, draft.Transactions)
+		p.cfg.OnMarked(mark, draft.End().Confirm, draft.Transactions)
+		if marked := draft.End().Marked; marked != nil {
+			marked <- mark
+		}
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
@@ -39,7 +40,7 @@ type Config struct {
 	// OnWritten hears of each round that Kafka has acknowledged, and OnMarked of
 	// each mark that counts. Neither may wait.
 	OnWritten func(records, bytes int)
-	OnMarked  func(mark *wire.Mark, transactions int64)
+	OnMarked  func(mark *wire.Mark, confirm unbottle.LSN, transactions int64)
 }
 
 // Publisher is safe for concurrent use. After an error it must not be used again.
@@ -52,7 +53,6 @@ type Publisher struct {
 	queuedBytes atomic.Int64
 	inBacklog   atomic.Bool // the newest part is
 	drafts      chan *batch.Draft
-	repeatState atomic.Bool
 }
 
 // Dial connects a Publisher. Nothing is written until Run.
@@ -94,8 +94,8 @@ func (p *Publisher) Send(ctx context.Context, part *batch.Part) error {
 	}
 }
 
-// RepeatState has a later mark carry the state again, so that older ones can go.
-func (p *Publisher) RepeatState() { p.repeatState.Store(true) }
+// QueuedBytes is how much Kafka has yet to acknowledge.
+func (p *Publisher) QueuedBytes() int64 { return p.queuedBytes.Load() }
 
 func weight(part *batch.Part) int64 {
 	return int64(min(cap(part.Arena)+cap(part.Records)*recordOverhead+recordOverhead, queueBytes))

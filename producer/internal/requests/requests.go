@@ -5,33 +5,32 @@ package requests
 import (
 	"context"
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 
-	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/tables"
 )
 
-// Inbox holds the requests that have not been served. One goroutine polls it,
+// Inbox holds the requests that have not been taken up. One goroutine polls it,
 // and any may use the rest.
 type Inbox struct {
 	client  *kafkaio.Client
 	topic   string
 	waiting atomic.Bool
 
-	mu    sync.Mutex
-	queue map[int64]wire.Request // by offset
-	next  int64
+	next int64 // the poller's own
+
+	mu  sync.Mutex
+	sum tables.Requested
 }
 
-// Open starts at the first request that has not been served. A new namespace has
+// Open starts at the first request that has not been taken up. A new namespace has
 // no use for those that an earlier one left.
 func Open(ctx context.Context, client *kafkaio.Client, namespace string, unserved int64, newNamespace bool) (*Inbox, error) {
-	in := &Inbox{client: client, topic: wire.RequestsTopic(namespace), queue: map[int64]wire.Request{}, next: unserved}
+	in := &Inbox{client: client, topic: wire.RequestsTopic(namespace), next: unserved}
 	start, end, err := client.Bounds(ctx, kafkaio.Partition{Topic: in.topic})
 	switch {
 	case newNamespace:
@@ -39,6 +38,7 @@ func Open(ctx context.Context, client *kafkaio.Client, namespace string, unserve
 	case unserved < start, unserved > end: // the topic was trimmed or made anew
 		in.next = start
 	}
+	in.sum.Next = in.next
 	return in, err
 }
 
@@ -46,8 +46,7 @@ func Open(ctx context.Context, client *kafkaio.Client, namespace string, unserve
 func (in *Inbox) Poll(ctx context.Context) error {
 	records, next, err := in.client.Read(ctx, in.topic, in.next, 0)
 	if err != nil {
-		// Not even a lost topic is final here: the next session makes it again.
-		return retry.Againf("read %s: %s", in.topic, err.Error())
+		return fmt.Errorf("read %s: %w", in.topic, err)
 	}
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -57,35 +56,24 @@ func (in *Inbox) Poll(ctx context.Context) error {
 			return retry.Permanent(fmt.Errorf("offset %d of %s: %w", record.Offset, in.topic, err))
 		}
 		if request != nil {
-			in.queue[record.Offset] = *request
+			in.sum.All = in.sum.All || len(request.Tables) == 0
+			in.sum.Tables = append(in.sum.Tables, request.Tables...)
+			in.waiting.Store(true)
 		}
 	}
-	in.next = next
-	in.waiting.Store(len(in.queue) > 0)
+	in.next, in.sum.Next = next, next
 	return nil
 }
 
-// Waiting reports whether a request has not been served.
+// Waiting reports whether a request has not been taken.
 func (in *Inbox) Waiting() bool { return in.waiting.Load() }
 
-// Pending sums up the requests that have not been served.
-func (in *Inbox) Pending() tables.Requested {
+// Take sums up the requests since the last call.
+func (in *Inbox) Take() tables.Requested {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	sum := tables.Requested{Tables: map[unbottle.TableName]bool{}, Next: in.next}
-	for _, request := range in.queue {
-		sum.All = sum.All || len(request.Tables) == 0
-		for _, table := range request.Tables {
-			sum.Tables[table] = true
-		}
-	}
+	sum := in.sum
+	in.sum = tables.Requested{Next: sum.Next}
+	in.waiting.Store(false)
 	return sum
-}
-
-// Served forgets the requests of a sum.
-func (in *Inbox) Served(sum tables.Requested) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	maps.DeleteFunc(in.queue, func(offset int64, _ wire.Request) bool { return offset < sum.Next })
-	in.waiting.Store(len(in.queue) > 0)
 }

@@ -17,7 +17,7 @@ var ErrCannotResume = errors.New("the stream cannot resume")
 
 // CannotResume returns an ErrCannotResume with its cause and the remedy.
 func CannotResume(format string, args ...any) error {
-	return retry.Permanentf("%w: %w. Run `unbottle produce --reseed` to copy the database again; "+
+	return retry.Permanentf("%w: %w. Run `unbottle produce --reseed` to read the database again; "+
 		"consumers then get a snapshot that replaces every table", ErrCannotResume, fmt.Errorf(format, args...))
 }
 
@@ -80,8 +80,6 @@ type Plan struct {
 	State *wire.State
 	// Reason is why it reseeds.
 	Reason error
-	// KeepSlot is one that still works, and so stays until the new snapshot counts.
-	KeepSlot string
 }
 
 // Decide returns the plan, or why this source must not publish the namespace.
@@ -100,12 +98,9 @@ func Decide(asked Asked, found Found) (Plan, error) {
 		return Plan{}, plan.Reason
 	case plan.Reason != nil:
 		plan.Action = Reseed
-		if errors.Is(plan.Reason, errRowInTheWay) { // which may stop the snapshot too
-			plan.KeepSlot = plan.State.Slot
-		}
 	case found.State != nil && found.State.Slot == "" && asked.MayReseed:
 		plan.Action = Reseed // it may be the rest of a reseeding, which has more to clear away
-		plan.Reason = errors.New("the last attempt at a snapshot did not finish")
+		plan.Reason = errors.New("the last attempt did not get as far as a slot")
 	case plan.State.Slot == "":
 		plan.Action = FirstSnapshot
 	}

@@ -20,7 +20,8 @@ func (t *Tables) holdIfOncePartition(sent *pgsource.Relation, commit unbottle.LS
 	for _, table := range t.seen.published {
 		if table.Root.Partitioned && t.isLive(table) && hasColumnsOf(sent.Columns, commit, table, t.live[table.Name].Storage) {
 			t.goStale(sent.Name, "it may have been a partition of "+table.Name.String())
-			t.addTo(&t.incomplete, table.Name)
+			t.renew(sent.Name)
+			t.incomplete.add(table.Name)
 			held = true
 		}
 	}
@@ -62,7 +63,7 @@ func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
 // have had a row. The caller measures them for Look.Empty.
 func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
 	for _, table := range catalog.Published(t.options.Selection) {
-		if !t.isLive(table) || t.isStale(table.Name) {
+		if !t.isLive(table) || t.isVoid(table.Name) {
 			continue
 		}
 		was := t.live[table.Name].Storage

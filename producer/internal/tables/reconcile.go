@@ -10,7 +10,11 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
-const reasonJoins = "it joins the stream, perhaps with rows in it"
+const (
+	reasonJoins    = "it joins the stream, perhaps with rows in it"
+	reasonLeaves   = "it was dropped, renamed or is no longer published"
+	reasonReshaped = "its columns or its key were altered"
+)
 
 // Look is what the source showed at one moment.
 type Look struct {
@@ -30,25 +34,30 @@ type view struct {
 	// their own and their partitions' OIDs.
 	published []*pgcatalog.Table
 	byOID     map[uint32]*pgcatalog.Table
+	byName    map[unbottle.TableName]*pgcatalog.Table
+	// unlisted has the look's Joining.
+	unlisted map[unbottle.TableName]bool
+	// wal is the look's position, and firstWAL that of the epoch's first.
+	wal, firstWAL unbottle.LSN
 	// firstSeen has, for each relation, the position of the first look that saw it.
 	firstSeen map[uint32]unbottle.LSN
 	// everything is set if every table that the source makes is among them.
 	everything bool
-	// arrivals is set if some of them are not live.
-	arrivals bool
-	number   int
+	number     int
 }
 
-// Looks counts the looks so far. A Route holds until that changes.
+// Looks counts the looks so far, and the snapshots. A Route holds until that changes.
 func (t *Tables) Looks() int { return t.seen.number }
 
-// Joining reports whether a table waits to be listed in the publication.
-func (t *Tables) Joining() bool { return len(t.seen.Joining) > 0 }
+// AwaitsListing reports whether a table waits to be listed in the publication.
+func (t *Tables) AwaitsListing() bool { return len(t.seen.Joining) > 0 }
 
 func (t *Tables) see(look Look) {
 	earlier := t.seen
 	t.seen = view{
 		Look: look, byOID: map[uint32]*pgcatalog.Table{}, firstSeen: map[uint32]unbottle.LSN{}, number: earlier.number + 1,
+		byName: map[unbottle.TableName]*pgcatalog.Table{}, unlisted: setOf(look.Joining).members,
+		wal: look.Catalog.WAL, firstWAL: cmp.Or(earlier.firstWAL, look.Catalog.WAL),
 		everything: look.Catalog.Publication.AllTables && t.options.Selection.IsAll(),
 	}
 	for oid := range look.Catalog.OIDs() {
@@ -64,6 +73,7 @@ func (t *Tables) see(look Look) {
 			continue
 		}
 		t.seen.published = append(t.seen.published, table)
+		t.seen.byName[table.Name] = table
 		for _, oid := range table.Relations() {
 			t.seen.byOID[oid] = table
 		}
@@ -74,32 +84,72 @@ func (t *Tables) see(look Look) {
 // Reconcile takes a look as the newest, and makes stale whatever it shows to
 // need a snapshot.
 func (t *Tables) Reconcile(look Look) {
+	earlier := t.seen
 	t.see(look)
 	if t.state.Everything && !t.seen.everything {
 		t.state.Everything = false
 		t.stateChanged = true
 	}
-	for _, name := range look.Joining {
-		t.goStale(name, reasonJoins)
+	for name := range t.awaited {
+		t.follow(name, earlier)
 	}
-	for _, live := range t.Live() {
-		table := t.seen.byOID[live.Storage.OID]
-		if table == nil || table.OID != live.Storage.OID || table.Name != live.Table {
-			// Nothing is known of what happened to it before it went.
-			t.goStale(live.Table, "it was dropped, renamed or is no longer published")
-		} else if !t.isStale(live.Table) {
+	chosenBefore := t.notePatterns()
+	for _, name := range look.Joining {
+		t.join(name, !chosenBefore.Matches(name))
+	}
+	for _, live := range sortedTables(t.live) {
+		table := t.seen.byName[live.Table]
+		switch {
+		case table == nil && look.Catalog.Relation(live.Storage.OID) == nil:
+			// It is stale only if it is written to, since nothing is known of its last days.
+			t.await(live.Table, "it was dropped").void = true
+		case table == nil || table.OID != live.Storage.OID:
+			t.goStale(live.Table, reasonLeaves)
+		case !t.isVoid(live.Table):
 			t.compare(table, live)
 		}
 	}
 	for _, table := range t.seen.published {
-		if t.isLive(table) {
-			continue
-		}
-		t.seen.arrivals = true
-		if !t.wholeInStream(table) {
-			t.goStale(table.Name, reasonJoins)
+		switch {
+		case t.isLive(table):
+		case t.wholeInStream(table):
+			t.await(table.Name, "").empty = true
+		default:
+			t.join(table.Name, !t.hasLiveRelation(table) && (!chosenBefore.Matches(table.Name) || t.comesByChoice(table, earlier)))
 		}
 	}
+}
+
+// notePatterns puts the present patterns in the state, and returns the former ones.
+func (t *Tables) notePatterns() pgcatalog.Selection {
+	was := t.state.Patterns
+	if was != nil && slices.Equal(was.Tables, t.options.Patterns.Tables) && slices.Equal(was.Exclude, t.options.Patterns.Exclude) {
+		return t.options.Selection
+	}
+	t.state.Patterns, t.stateChanged = &t.options.Patterns, true
+	if was == nil {
+		return t.options.Selection
+	}
+	selection, _ := pgcatalog.ParseSelection(was.Tables, was.Exclude) // or else the zero one, under which mirrors hold
+	return selection
+}
+
+// comesByChoice reports whether a table is new to the stream and not to the source: at
+// the start of a slot, or when the user has widened a publication of theirs.
+func (t *Tables) comesByChoice(table *pgcatalog.Table, earlier view) bool {
+	if earlier.Catalog != nil {
+		return !t.state.OwnsPublication && earlier.Catalog.Relation(table.OID) != nil
+	}
+	return t.seeding || !t.state.OwnsPublication && !t.seen.Catalog.Publication.TakesNewTables()
+}
+
+// join has a table brought in. Mirrors hold until it is, unless it comes by choice: they
+// have been without it all along.
+func (t *Tables) join(name unbottle.TableName, byChoice bool) {
+	if _, live := t.live[name]; byChoice && !live && !t.stale.has(name) {
+		t.joining.add(name)
+	}
+	t.goStale(name, reasonJoins)
 }
 
 // compare either makes a live table stale or brings its description up to date.
@@ -110,8 +160,11 @@ func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
 		}
 	}
 	t.report(table.Name, findGap(t.seen.Look, table, live.Storage))
-	if t.isStale(table.Name) {
+	if t.isVoid(table.Name) {
 		return
+	}
+	if t.hasBackfill(table.Name) && reshaped(table, live.Storage) {
+		t.await(table.Name, reasonReshaped)
 	}
 	now := live
 	now.Storage = t.describe(table, live.Storage, t.seen.Catalog.WAL)
@@ -133,6 +186,10 @@ func (t *Tables) report(name unbottle.TableName, found gap) {
 	switch {
 	case found.rewrite && t.options.IgnoreRewrites:
 		t.events = append(t.events, Event{RewriteIgnored, name, found.reason})
+		if t.hasBackfill(name) || t.awaited[name] != nil { // or it would mix the rows from before and after
+			t.await(name, found.reason)
+			t.renew(name)
+		}
 	case found.reason != "":
 		t.goStale(name, found.reason)
 	}
@@ -141,17 +198,19 @@ func (t *Tables) report(name unbottle.TableName, found gap) {
 // wholeInStream reports whether all of a table that is not live is still to come
 // in the stream, so that it may go live with its first change.
 func (t *Tables) wholeInStream(table *pgcatalog.Table) bool {
-	for _, oid := range table.Relations() {
-		if _, known := t.liveByOID[oid]; known {
-			return false
-		}
-	}
-	return t.admitsNew(table.Name) && pristine(table)
+	return !t.hasLiveRelation(table) && t.admitsNew(table.Name) && pristine(table)
+}
+
+func (t *Tables) hasLiveRelation(table *pgcatalog.Table) bool {
+	return slices.ContainsFunc(table.Relations(), func(oid uint32) bool {
+		_, known := t.liveByOID[oid]
+		return known
+	})
 }
 
 // admitsNew reports whether a table that was made after the slot may go live
 // without a snapshot. While others are stale it may be one of them, renamed.
 func (t *Tables) admitsNew(name unbottle.TableName) bool {
 	_, taken := t.live[name]
-	return t.state.Everything && !taken && !t.AnyStale() && t.options.Selection.Matches(name)
+	return t.state.Everything && !taken && t.stale.empty() && !t.joining.has(name) && t.options.Selection.Matches(name)
 }

@@ -42,6 +42,9 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	route.Columns, route.Key = sent.Columns, sent.Key
 	name, stored := route.Table.Table, route.Table.Storage
 	table := t.seen.byOID[sent.OID]
+	if t.seen.Catalog.Relation(stored.OID) == nil {
+		t.goStale(name, "it was written to, and has been dropped since")
+	}
 	if table == nil || table.OID != stored.OID { // it has gone, and is stale for that
 		return route
 	}
@@ -53,7 +56,7 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	}
 	isDropped := func(c pgcatalog.Column) bool { return !slices.Contains(table.ColumnNames(), c.Name) }
 	switch {
-	case t.isStale(name):
+	case t.isVoid(name):
 	case table.OID == sent.OID && sent.Name != name:
 		t.goStale(name, fmt.Sprintf("it was written to under the name %s", sent.Name))
 	case sent.FullIdentity && len(table.Key) > 0 && commit < stored.KeySettledAt:
@@ -65,7 +68,17 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	default:
 		route.checks = valueChecks(t.seen.Catalog, route.Columns, commit, stored)
 	}
+	if t.hasBackfill(name) && !route.hasShapeOf(table) {
+		t.await(name, reasonReshaped)
+	}
 	return route
+}
+
+// hasShapeOf reports whether the route's records fold with the table's rows.
+func (r *Route) hasShapeOf(table *pgcatalog.Table) bool {
+	sameName := func(a, b pgcatalog.Column) bool { return a.Name == b.Name }
+	return slices.EqualFunc(r.Columns, table.Columns, sameName) &&
+		(len(table.Key) == 0 || slices.Equal(slices.Sorted(slices.Values(r.Key)), slices.Sorted(slices.Values(table.Key))))
 }
 
 func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
@@ -96,6 +109,7 @@ func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	// It was made and dropped while the stream was behind.
 	admitted := t.admitsNew(sent.Name)
 	t.goStale(sent.Name, "it has been dropped since")
+	t.renew(sent.Name)
 	if !admitted {
 		return nil
 	}
@@ -105,6 +119,10 @@ func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 // Add makes the table of a New route live.
 func (t *Tables) Add(table wire.LiveTable) {
 	t.put(table)
+	if !t.isVoid(table.Table) {
+		delete(t.awaited, table.Table)
+	}
+	t.restate()
 	t.events = append(t.events, Event{Kind: WentLive, Table: table.Table})
 }
 
@@ -126,7 +144,12 @@ func (t *Tables) Rows(r *Route, m *pgsource.Message, commit unbottle.LSN) (befor
 	}
 	before, after = rows[0], rows[1]
 	if m.Kind == pgsource.Insert && slices.ContainsFunc(after, func(c pgtext.Cell) bool { return c.Kind == unbottle.Absent }) {
-		t.goStale(r.Table.Table, "a row came into its row filter without its large values")
+		const reason = "a row came into its row filter without its large values"
+		if name := r.Table.Table; t.hasBackfill(name) { // which reads that row again
+			t.hold(name, reason)
+		} else {
+			t.goStale(name, reason)
+		}
 	}
 	for _, check := range r.checks {
 		if commit < check.until && (!check.passes(before) || !check.passes(after)) {

@@ -1,127 +1,252 @@
 package tables
 
+// The open backfills, and which of them a snapshot mark ends.
+
 import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
-	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 )
 
 // Requested is the sum of the requests before an offset of _requests.
 type Requested struct {
 	// Tables are to be replaced for every consumer.
-	Tables map[unbottle.TableName]bool
+	Tables []unbottle.TableName
 	// All asks for a snapshot that new consumers can start at.
 	All  bool
 	Next int64
 }
 
-// SnapshotPlan says what a snapshot at the newest look must hold.
-type SnapshotPlan struct {
-	Copies []Copy
-	// Kept are the live tables that it leaves as they are.
-	Kept      []wire.LiveTable
-	Requested Requested
-}
-
-// Copy is a table to be read.
-type Copy struct {
-	Source *pgcatalog.Table
-	// Table is how it will be live. It lacks its topic if it is new.
-	Table wire.LiveTable
-	// Restated is set if running consumers already have exactly these rows.
-	Restated bool
-}
-
-// Tables lists all that will be live after the snapshot.
-func (p SnapshotPlan) Tables() []wire.LiveTable {
-	all := slices.Clone(p.Kept)
-	for _, c := range p.Copies {
-		all = append(all, c.Table)
-	}
-	return all
-}
-
-// SnapshotDue reports whether tables await a snapshot.
-func (t *Tables) SnapshotDue() bool { return t.AnyStale() || t.seen.arrivals }
-
-// PlanSnapshot chooses the tables to copy. It changes nothing.
-func (t *Tables) PlanSnapshot(requested Requested) SnapshotPlan {
-	return t.planSnapshot(requested, func(table *pgcatalog.Table) bool {
-		return !t.isLive(table) || t.isStale(table.Name) || requested.Tables[table.Name]
-	})
-}
-
-// Origin is where a stream starts.
-type Origin struct {
-	Source          wire.Source
-	Timeline        uint32
-	Slot            string
-	Publication     string
-	OwnsPublication bool
-}
-
-// PlanFirstSnapshot starts over at a new slot, with a look at the catalog as it was there.
-// Every table is replaced.
-func (t *Tables) PlanFirstSnapshot(origin Origin, look Look, requested Requested) SnapshotPlan {
-	t.state.Source = origin.Source
-	t.state.Timeline = origin.Timeline
-	t.state.Slot = origin.Slot
-	t.state.Publication = origin.Publication
-	t.state.OwnsPublication = origin.OwnsPublication
-	t.see(look)
-	return t.planSnapshot(requested, func(*pgcatalog.Table) bool { return true })
-}
-
-func (t *Tables) planSnapshot(requested Requested, mustReplace func(*pgcatalog.Table) bool) SnapshotPlan {
-	plan := SnapshotPlan{Requested: requested}
-	for _, table := range t.seen.published {
-		live, replace := t.live[table.Name], mustReplace(table)
-		if !replace && !requested.All {
-			plan.Kept = append(plan.Kept, live)
-			continue
+// Request takes up requests. The state says from now on what is owed.
+func (t *Tables) Request(requested Requested) {
+	for _, name := range requested.Tables {
+		if _, live := t.live[name]; live || t.joining.has(name) {
+			t.requested.add(name)
+			t.await(name, "a new snapshot of it was asked for")
 		}
-		if replace {
-			live.Storage = wire.Storage{}
-		}
-		live.Table = table.Name
-		live.Storage = t.describe(table, live.Storage, 0)
-		live.FullIdentity = table.FullIdentity()
-		plan.Copies = append(plan.Copies, Copy{Source: table, Table: live, Restated: !replace})
 	}
-	return plan
+	if requested.All {
+		t.Restate()
+	}
+	t.state.NextRequest = requested.Next
+	t.stateChanged = true
 }
 
-// EndSnapshot makes a plan's tables the live ones, once all are copied and have
-// their topics. after is the catalog as read after the last row. It returns the part
-// that ends the snapshot.
-func (t *Tables) EndSnapshot(plan SnapshotPlan, copied []wire.CopiedTable, after *pgcatalog.Catalog, at unbottle.LSN, last wire.Commit) *batch.Part {
-	before := t.Live()
-	t.replace(plan.Tables())
-	snapshot := &wire.Snapshot{Tables: copied}
+// Restate has a snapshot of all tables taken, for new consumers to start at.
+func (t *Tables) Restate() {
+	t.stateChanged = t.stateChanged || !t.state.Restating
+	t.state.Restating = true
+	t.restate()
+}
+
+// restate lets any backfill that is open serve that snapshot too.
+func (t *Tables) restate() {
+	for name := range t.live {
+		if t.state.Restating && !t.hasBackfill(name) {
+			t.await(name, "")
+		}
+	}
+}
+
+// Busy reports whether any snapshot is to come.
+func (t *Tables) Busy() bool {
+	return t.seeding || t.state.Restating || len(t.awaited)+len(t.backfills)+len(t.closed)+len(t.state.Stalled) > 0
+}
+
+// Unannounced reports whether a table has come or gone that no mark would speak of yet.
+func (t *Tables) Unannounced() bool {
+	for name, a := range t.awaited {
+		if (a.empty || a.source == nil) && !t.owed(name) {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *Tables) hasBackfill(name unbottle.TableName) bool {
+	_, open := t.backfills[name]
+	return open
+}
+
+// owed reports whether running consumers need a table's next snapshot.
+func (t *Tables) owed(name unbottle.TableName) bool {
+	return t.stale.has(name) || t.joining.has(name) || t.requested.has(name)
+}
+
+// Rank is lowest for the tables that mirrors wait for, and highest for those that
+// are only restated.
+func (t *Tables) Rank(name unbottle.TableName) int {
+	switch {
+	case t.stale.has(name), t.seeding:
+		return 0
+	case t.owed(name):
+		return 1
+	}
+	return 2
+}
+
+// Backfilling lists the tables that have a backfill.
+func (t *Tables) Backfilling() []unbottle.TableName { return sortedNames(t.backfills) }
+
+// Backfill returns an open one, and its table.
+func (t *Tables) Backfill(name unbottle.TableName) (wire.Backfill, Described) {
+	return t.backfills[name], Described{t.seen.byName[name], t.live[name]}
+}
+
+// BackfillOf returns the backfill that has the changes of a commit to a relation, if
+// one has, and the names of its table's key.
+func (t *Tables) BackfillOf(oid uint32, commit unbottle.LSN) (name unbottle.TableName, key []string, found bool) {
+	name = t.liveByOID[oid]
+	backfill, open := t.backfills[name]
+	if !open || commit < backfill.BegunLSN {
+		return name, nil, false
+	}
+	return name, t.seen.byName[name].Key, true
+}
+
+func (t *Tables) close(name unbottle.TableName) {
+	delete(t.backfills, name)
+	t.closed = append(t.closed, name)
+	t.stateChanged = true
+}
+
+// TakeClosed returns the tables whose backfills have ended or been abandoned since
+// the last call.
+func (t *Tables) TakeClosed() []unbottle.TableName {
+	closed := t.closed
+	t.closed = nil
+	return closed
+}
+
+// Ending is what a snapshot mark could do now.
+type Ending struct {
+	// Tables get their content: from their backfills, or none if they are new and empty.
+	Tables []Described
+	gone   []unbottle.TableName
+	// all is set if those are all the tables that consumers will have.
+	all bool
+}
+
+// Due reports whether there is anything to end.
+func (e Ending) Due() bool { return e.all || len(e.Tables)+len(e.gone) > 0 }
+
+// Ending says what may end, now that the stream has passed every commit before
+// reached. Stale tables end together, and so do those of a snapshot of all tables.
+func (t *Tables) Ending(reached unbottle.LSN, complete func(unbottle.TableName) bool) (e Ending) {
+	leaves := map[unbottle.TableName]bool{}
+	for name, a := range t.awaited {
+		switch {
+		case !t.passed(name, reached):
+		case a.source == nil:
+			leaves[name] = true
+			e.gone = append(e.gone, name)
+		case a.empty && t.wholeInStream(a.source):
+			e.Tables = append(e.Tables, t.asAwaited(name))
+		case a.empty:
+			t.goStale(name, reasonJoins)
+		}
+	}
+	done := func(name unbottle.TableName) bool { return leaves[name] || t.hasBackfill(name) && complete(name) }
+	staleDone := allOf(t.stale.members, done)
+	ends := func(name unbottle.TableName) bool { return done(name) && (staleDone || !t.stale.has(name)) }
+	if t.seeding {
+		e.all = t.seen.firstWAL <= reached && allOf(t.joining.members, func(name unbottle.TableName) bool { return t.stale.has(name) || done(name) })
+	} else {
+		e.all = t.state.Restating && allOf(t.live, func(name unbottle.TableName) bool { return t.joining.has(name) || leaves[name] || ends(name) })
+	}
+	if t.seeding && !e.all {
+		return e
+	}
+	for name := range t.backfills {
+		if (e.all || t.owed(name)) && ends(name) {
+			e.Tables = append(e.Tables, Described{t.seen.byName[name], t.live[name]})
+		}
+	}
+	sortByName(e.Tables)
+	return e
+}
+
+func allOf[V any](byName map[unbottle.TableName]V, holds func(unbottle.TableName) bool) bool {
+	for name := range byName {
+		if !holds(name) {
+			return false
+		}
+	}
+	return true
+}
+
+// EndSnapshot carries out an Ending whose tables have their topics, and schemas with
+// these prefixes. It returns the part that says so.
+func (t *Tables) EndSnapshot(e Ending, prefixes [][]byte, at unbottle.LSN, last wire.Commit) *batch.Part {
+	before := t.known()
+	snapshot := &wire.Snapshot{Tables: []wire.CopiedTable{}}
+	if e.all {
+		t.seeding, t.state.Restating = false, false
+		clear(t.former)
+	}
+	for i, table := range e.Tables {
+		snapshot.Tables = append(snapshot.Tables, t.replace(table.Table, prefixes[i]))
+	}
+	for _, name := range e.gone {
+		t.drop(name)
+		t.settle(name)
+	}
 	for _, table := range before {
-		if _, stays := t.live[table.Table]; !stays {
+		if _, stays := t.live[table.Table]; !t.seeding && (!stays || t.joining.has(table.Table)) {
 			snapshot.Removed = append(snapshot.Removed, table.Table)
 			t.events = append(t.events, Event{Kind: Removed, Table: table.Table})
 		}
 	}
-	for _, name := range t.seen.Joining {
-		t.addTo(&t.stale, name)
-	}
-	// Postgres prints a value by its type's newest definition, whatever the snapshot
-	// sees, and no lock keeps ALTER TYPE away.
-	for _, c := range plan.Copies {
-		t.report(c.Table.Table, rewrite(changedType(after, c.Source, c.Table.Storage)))
-	}
-	t.seen.arrivals = false
-	t.state.NextRequest = plan.Requested.Next
-	t.state.Everything = t.seen.everything
+	t.afterSnapshot()
 
 	part := &batch.Part{Alone: true}
+	ended := e.all || len(snapshot.Tables)+len(snapshot.Removed) > 0
+	t.stateChanged = t.stateChanged || ended
 	t.End(part, at, last)
-	part.End.Kind = wire.KindSnapshot
-	part.End.Snapshot = snapshot
+	if ended {
+		part.End.Kind, part.End.Snapshot = wire.KindSnapshot, snapshot
+	}
 	return part
+}
+
+// replace gives consumers a table. Its backfill stays open if others are being restated.
+func (t *Tables) replace(table wire.LiveTable, prefix []byte) wire.CopiedTable {
+	name := table.Table
+	copied := wire.CopiedTable{Table: name, Topic: table.Topic, Prefix: prefix}
+	if backfill, open := t.backfills[name]; open {
+		copied.BegunAt, copied.Restated = &backfill.BegunAt, !t.owed(name)
+		if !t.state.Restating {
+			t.close(name)
+		}
+	} else {
+		t.put(table)
+	}
+	t.settle(name)
+	return copied
+}
+
+func (t *Tables) settle(name unbottle.TableName) {
+	delete(t.awaited, name)
+	t.stale.remove(name)
+	t.joining.remove(name)
+	t.requested.remove(name)
+}
+
+func (t *Tables) afterSnapshot() {
+	if t.stale.empty() {
+		t.incomplete = nameSet{changed: !t.incomplete.empty()}
+	}
+	for _, name := range slices.Clone(t.requested.list()) {
+		if !t.seeding && t.awaited[name] == nil && !t.hasBackfill(name) { // it did not outlive a reseeding
+			t.requested.remove(name)
+		}
+	}
+	t.restate()
+	if !t.seeding && len(t.awaited) == 0 && t.joining.empty() && t.state.Everything != t.seen.everything {
+		t.state.Everything = t.seen.everything
+		t.stateChanged = true
+	}
+	t.seen.number++ // relations are routed anew
 }

@@ -1,10 +1,11 @@
-// Package tables decides which tables are live, stale or new, and whether rows
-// may have changed without being logged. It does no I/O: the caller shows it
-// catalogs and the stream's relations, and acts on what it returns.
+// Package tables decides which tables are live, stale or new, whether rows may have
+// changed without being logged, and when backfills begin and end. It does no I/O: the
+// caller shows it catalogs and the stream's relations, and acts on what it returns.
 //
 // The catalog is ahead of the stream, by a little or by hours, so a difference
-// cannot be placed in the stream. It need not be: the table is stale at once, and
-// stays so until a snapshot replaces it at a point that the stream has yet to reach.
+// cannot be placed in the stream. It need not be: the table is stale at once. Its
+// backfill begins when the stream has caught up with that look at the catalog, and a
+// snapshot mark replaces the table when the backfill is complete.
 package tables
 
 import (
@@ -14,12 +15,13 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
-	"github.com/unbottle/unbottle/producer/internal/batch"
 )
 
 // Options say what the producer was asked to do.
 type Options struct {
 	Selection pgcatalog.Selection
+	// Patterns are those of the Selection.
+	Patterns wire.Patterns
 	// Role is the producer's, for the remedies of its problems.
 	Role string
 	// IgnoreRewrites only reports rows that a migration has changed in place.
@@ -30,20 +32,28 @@ type Options struct {
 // newest catalog. It is not safe for concurrent use.
 type Tables struct {
 	options Options
-	state   wire.State // without its tables
-	live    map[unbottle.TableName]wire.LiveTable
+	state   wire.State // without its lists of tables
+	// live has the tables whose changes are written. Consumers have those that are not joining.
+	live map[unbottle.TableName]wire.LiveTable
 	// liveByOID has the OIDs of the live tables and of their partitions.
-	liveByOID map[uint32]unbottle.TableName
-	// These are sorted. They are replaced and never modified, since marks share them.
-	stale, incomplete []unbottle.TableName
+	liveByOID                             map[uint32]unbottle.TableName
+	stale, incomplete, joining, requested nameSet
+
+	// A table that needs a snapshot is first awaited, and then has a backfill.
+	awaited   map[unbottle.TableName]*awaited
+	backfills map[unbottle.TableName]wire.Backfill
+	// While seeding, every table is joining, and consumers still have the former ones.
+	seeding bool
+	former  map[unbottle.TableName]wire.LiveTable
+
 	// sent is where the last part ended.
 	sent     unbottle.LSN
 	seen     view
 	reported map[unbottle.TableName]wire.LeftOutTable
 
-	stateChanged, staleChanged bool
-	events                     []Event
-	altered                    []unbottle.TableName
+	stateChanged    bool
+	events          []Event
+	altered, closed []unbottle.TableName
 }
 
 // Event is a decision that the operator should hear of.
@@ -61,41 +71,78 @@ const (
 	WentLive       EventKind = "live"
 	WentStale      EventKind = "stale"
 	RewriteIgnored EventKind = "rewritten"
+	Abandoned      EventKind = "abandoned"
 	Removed        EventKind = "removed"
 	LeftOut        EventKind = "left out"
 )
 
 // New goes on from a mark that has a state.
 func New(from *wire.Mark, options Options) *Tables {
-	t := &Tables{options: options, state: *from.State, sent: from.To}
-	t.state.Tables = nil
-	t.replace(from.State.Tables)
-	for _, name := range from.Stale {
-		t.addTo(&t.stale, name)
+	state := from.State
+	t := &Tables{options: options, state: *state, seeding: from.Seeding, sent: from.To}
+	t.forgetTables()
+	t.stale, t.incomplete = setOf(from.Stale), setOf(from.Incomplete)
+	t.joining, t.requested = setOf(from.Joining), setOf(state.Requested)
+	for _, table := range state.Tables {
+		if t.seeding {
+			t.former[table.Table] = table
+		} else {
+			t.put(table)
+		}
 	}
-	t.incomplete = from.Incomplete
-	t.stateChanged = false
+	for _, table := range state.Joining {
+		t.put(table)
+		t.joining.add(table.Table)
+	}
+	for _, backfill := range state.Backfills {
+		t.backfills[backfill.Table] = backfill
+	}
+	for _, name := range slices.Concat(t.stale.list(), t.joining.list(), t.requested.list()) {
+		if !t.hasBackfill(name) {
+			t.await(name, "").void = t.stale.has(name) || t.joining.has(name)
+		}
+	}
+	t.restate()
+	t.stateChanged, t.joining.changed = false, false
 	return t
 }
 
-// replace makes these the only live tables, and none of them stale.
-func (t *Tables) replace(tables []wire.LiveTable) {
-	t.live = map[unbottle.TableName]wire.LiveTable{}
+func (t *Tables) forgetTables() {
+	t.live, t.former = map[unbottle.TableName]wire.LiveTable{}, map[unbottle.TableName]wire.LiveTable{}
 	t.liveByOID = map[uint32]unbottle.TableName{}
-	for _, table := range tables {
-		t.put(table)
+	t.awaited, t.backfills = map[unbottle.TableName]*awaited{}, map[unbottle.TableName]wire.Backfill{}
+	t.stale, t.incomplete, t.joining = nameSet{}, nameSet{}, nameSet{}
+}
+
+// Origin is where a stream starts.
+type Origin struct {
+	Source          wire.Source
+	Timeline        uint32
+	Slot            string
+	Publication     string
+	OwnsPublication bool
+}
+
+// Seed starts over at a new slot. Every table that the first look shows will be in
+// one snapshot, which replaces all that consumers have.
+func (t *Tables) Seed(origin Origin) {
+	former := t.known()
+	t.forgetTables()
+	for _, table := range former {
+		t.former[table.Table] = table
 	}
-	t.stale = nil
-	t.incomplete = nil
+	t.seeding = true
+	t.state.Source, t.state.Timeline, t.state.Slot = origin.Source, origin.Timeline, origin.Slot
+	t.state.Publication, t.state.OwnsPublication = origin.Publication, origin.OwnsPublication
+	t.state.Everything = false
 	t.stateChanged = true
 }
 
+// Seeding reports whether that snapshot is yet to end.
+func (t *Tables) Seeding() bool { return t.seeding }
+
 func (t *Tables) put(table wire.LiveTable) {
-	for oid := range t.live[table.Table].Storage.Leaves {
-		if t.liveByOID[oid] == table.Table {
-			delete(t.liveByOID, oid)
-		}
-	}
+	t.drop(table.Table)
 	t.live[table.Table] = table
 	t.liveByOID[table.Storage.OID] = table.Table
 	for oid := range table.Storage.Leaves {
@@ -104,75 +151,79 @@ func (t *Tables) put(table wire.LiveTable) {
 	t.stateChanged = true
 }
 
+func (t *Tables) drop(name unbottle.TableName) {
+	was, live := t.live[name]
+	if !live {
+		return
+	}
+	for _, oid := range append(slices.Collect(maps.Keys(was.Storage.Leaves)), was.Storage.OID) {
+		if t.liveByOID[oid] == name {
+			delete(t.liveByOID, oid)
+		}
+	}
+	delete(t.live, name)
+	t.stateChanged = true
+}
+
 // isLive reports whether a table of the catalog is live under its present name.
 func (t *Tables) isLive(table *pgcatalog.Table) bool {
 	return t.live[table.Name].Storage.OID == table.OID
 }
 
-// Live lists the live tables by name.
-func (t *Tables) Live() []wire.LiveTable {
-	return slices.SortedFunc(maps.Values(t.live), func(a, b wire.LiveTable) int { return pgcatalog.CompareNames(a.Table, b.Table) })
+// WithTopics lists by name the tables that have a topic.
+func (t *Tables) WithTopics() []wire.LiveTable {
+	all := maps.Clone(t.former)
+	maps.Copy(all, t.live)
+	return sortedTables(all)
 }
 
-// AnyStale reports whether some table awaits a snapshot.
-func (t *Tables) AnyStale() bool { return len(t.stale) > 0 }
+// Count is the number of live tables.
+func (t *Tables) Count() int { return len(t.live) }
 
-// StaleChanged reports whether a table has gone stale since the last Boundary.
-func (t *Tables) StaleChanged() bool { return t.staleChanged }
-
-func (t *Tables) isStale(name unbottle.TableName) bool {
-	_, found := slices.BinarySearchFunc(t.stale, name, pgcatalog.CompareNames)
-	return found
-}
-
-// addTo adds a name to the stale or the incomplete tables.
-func (t *Tables) addTo(list *[]unbottle.TableName, name unbottle.TableName) (added bool) {
-	at, found := slices.BinarySearchFunc(*list, name, pgcatalog.CompareNames)
-	if !found {
-		*list = slices.Insert(slices.Clip(*list), at, name)
-		t.staleChanged = true
+// known lists the tables that consumers have.
+func (t *Tables) known() []wire.LiveTable {
+	if t.seeding {
+		return sortedTables(t.former)
 	}
-	return !found
+	return slices.DeleteFunc(sortedTables(t.live), func(table wire.LiveTable) bool { return t.joining.has(table.Table) })
 }
 
+func sortedTables(byName map[unbottle.TableName]wire.LiveTable) []wire.LiveTable {
+	return slices.SortedFunc(maps.Values(byName), func(a, b wire.LiveTable) int { return pgcatalog.CompareNames(a.Table, b.Table) })
+}
+
+// goStale says that the stream no longer adds up to a table's rows.
 func (t *Tables) goStale(name unbottle.TableName, reason string) {
-	if t.addTo(&t.stale, name) {
+	t.hold(name, reason)
+	a := t.await(name, reason)
+	a.void, a.empty = true, false
+}
+
+// hold makes mirrors wait for a table's snapshot, unless they do not miss the table.
+func (t *Tables) hold(name unbottle.TableName, reason string) {
+	if !t.joining.has(name) && t.stale.add(name) {
 		t.events = append(t.events, Event{WentStale, name, reason})
+		t.stateChanged = t.stateChanged || t.hasBackfill(name)
 	}
 }
 
-// SetTimeline notes the timeline that the stream now follows.
-func (t *Tables) SetTimeline(timeline uint32) {
-	if t.state.Timeline != timeline {
-		t.state.Timeline = timeline
-		t.stateChanged = true
-	}
-}
-
-// TakeAltered returns the live tables that have gained or lost columns since the
-// last call, and that need no copy.
-func (t *Tables) TakeAltered() (altered []Altered) {
+// TakeAltered returns the tables that have gained or lost columns since the last
+// call, and that need no snapshot.
+func (t *Tables) TakeAltered() (altered []Described) {
 	for _, name := range t.altered {
-		if table := t.seen.byOID[t.live[name].Storage.OID]; table != nil && !t.isStale(name) {
-			altered = append(altered, Altered{table, t.live[name]})
+		if table := t.seen.byOID[t.live[name].Storage.OID]; table != nil && !t.stale.has(name) && !t.joining.has(name) {
+			altered = append(altered, Described{table, t.live[name]})
 		}
 	}
 	t.altered = nil
 	return altered
 }
 
-// Altered is a live table as the newest look has it.
-type Altered struct {
+// Described is a table as the newest look has it, and as it is or will be live. It
+// lacks its topic if it is new.
+type Described struct {
 	Source *pgcatalog.Table
 	Table  wire.LiveTable
-}
-
-// SetUpstream notes where the rows of mirrored tables come from.
-func (t *Tables) SetUpstream(upstream map[string][]unbottle.TableName) {
-	if !maps.EqualFunc(t.state.Upstream, upstream, slices.Equal) {
-		t.state.Upstream = upstream
-		t.stateChanged = true
-	}
 }
 
 // TakeEvents returns the events since the last call.
@@ -180,19 +231,4 @@ func (t *Tables) TakeEvents() []Event {
 	events := t.events
 	t.events = nil
 	return events
-}
-
-// End ends a part of the stream at a boundary, which says whatever has changed
-// since the last. A mark's stale tables hold for all its transactions, so the
-// part at which they change shares no mark.
-func (t *Tables) End(part *batch.Part, to unbottle.LSN, last wire.Commit) {
-	part.End = batch.Boundary{Kind: wire.KindStream, To: to, Last: last, Stale: t.stale, Incomplete: t.incomplete}
-	t.sent = to
-	part.Alone = part.Alone || t.staleChanged
-	if t.stateChanged {
-		part.End.State = new(t.state)
-		part.End.State.Tables = t.Live()
-	}
-	t.stateChanged = false
-	t.staleChanged = false
 }

@@ -25,6 +25,26 @@ func (t *Topics) SetRetention(ctx context.Context, tables []wire.LiveTable) (err
 	return err
 }
 
+// BaseAges reports whether the last snapshot of all tables has had half its time,
+// which began with its first chunk, and no other is being taken.
+func (t *Topics) BaseAges(ctx context.Context, marks *marklog.Log) (bool, error) {
+	head, err := marks.Head(ctx)
+	if err != nil || head.Mark == nil || head.Mark.Seeding || head.Mark.BaseAt == wire.None {
+		return false, err
+	}
+	if state, err := marks.State(ctx, head.Mark); err != nil || state.Restating {
+		return false, err
+	}
+	oldest, err := marks.At(ctx, head.Mark.BaseAt)
+	if err == nil && oldest.Snapshot != nil {
+		oldest, err = marks.At(ctx, oldest.OldestMark())
+	}
+	if errors.Is(err, unbottle.ErrPositionExpired) {
+		return true, nil
+	}
+	return err == nil && time.Since(oldest.Time) > t.cfg.Retention/2, err
+}
+
 // TrimMarks deletes the marks whose records have expired. Kafka must not do that
 // by itself: it would take the state with them while the producer is stopped.
 func (t *Topics) TrimMarks(ctx context.Context, marks *marklog.Log) error {
