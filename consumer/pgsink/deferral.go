@@ -129,7 +129,7 @@ func (p *pipeline) undefer(ctx context.Context, tables []unbottle.TableName) *st
 func (p *pipeline) loadDeferred(ctx context.Context, d deferral) ([]*loading, *stop) {
 	snapshot := d.snapshot()
 	p.beginShowing(snapshot.Replaces)
-	loads, stopped := p.prepareLoads(ctx, snapshot, d.ended, false)
+	loads, stopped := p.prepareLoads(ctx, snapshot, d.ended, true)
 	if stopped == nil {
 		stopped = p.readBackfills(ctx, snapshot, loads, d.ended.Mark)
 	}

@@ -20,6 +20,7 @@ type loading struct {
 	table   *unbottle.Table
 	content *mirror.Content
 	binding *mirror.Binding // nil until it is needed
+	vacant  bool            // the table had no rows, and only this load writes to it
 	// backfill has been read up to mark. It is nil if the rows come from Changes.
 	backfill *preload.Backfill
 	mark     int64
@@ -68,7 +69,7 @@ func (p *pipeline) endLoad(ctx context.Context, table unbottle.TableName) *stop 
 
 // prepareLoads binds a snapshot's tables, and returns their loads, which go on from
 // what has been preloaded. Those that begin here share a stage.
-func (p *pipeline) prepareLoads(ctx context.Context, snapshot *unbottle.Transaction, ended preload.Listing, direct bool) ([]*loading, *stop) {
+func (p *pipeline) prepareLoads(ctx context.Context, snapshot *unbottle.Transaction, ended preload.Listing, deferred bool) ([]*loading, *stop) {
 	var unbound []*unbottle.Table
 	for _, b := range ended.Backfills {
 		if l := p.loads[b.Table.TableName]; l != nil && !l.leadsTo(b, ended.Mark) {
@@ -90,12 +91,13 @@ func (p *pipeline) prepareLoads(ctx context.Context, snapshot *unbottle.Transact
 		switch binding := bindings[name]; {
 		case p.loads[name] != nil:
 			loads[i] = p.loads[name]
-		case direct && !filled[name] && !binding.Reacts():
+		case !deferred && !filled[name] && !binding.Reacts():
 			loads[i] = p.beginLoad(b.Table, b, stage, binding)
 		default:
 			loads[i] = p.beginLoad(b.Table, b, stage, nil)
 		}
 		loads[i].binding = cmp.Or(bindings[name], loads[i].binding)
+		loads[i].vacant = !filled[name] && (!deferred || b.Standing == preload.Joining)
 	}
 	return loads, nil
 }
@@ -177,7 +179,7 @@ func (p *pipeline) replace(ctx context.Context, snapshot *unbottle.Transaction, 
 	}
 	tables := make([]mirror.Replacement, len(loads))
 	for i, l := range loads {
-		tables[i] = mirror.Replacement{Content: l.content, Binding: l.binding}
+		tables[i] = mirror.Replacement{Content: l.content, Binding: l.binding, Vacant: l.vacant}
 	}
 	outcome, err := p.target.Replace(ctx, snapshot, tables)
 	return stopAt(snapshot, outcome, err)

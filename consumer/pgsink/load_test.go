@@ -265,10 +265,11 @@ func TestOtherTablesDoNotWaitForALoad(t *testing.T) {
 }
 
 func TestATableStaysReadableWhileItGainsAFilledColumn(t *testing.T) {
-	l := newLab(t, itemsSchema+pingsSchema)
+	l := newLab(t, pingsSchema)
+	items := ct.Table("items", "id integer key", "v character varying(5)") // and a longer one
 	b := l.withBackfills()
 	l.startMirror(evolving)
-	l.await(l.Snapshot(tables(items, pings), item(1, "a")))
+	l.await(l.Snapshot(tables(items, pings), ct.Insert(items, ct.Row{"id": 1})))
 	l.db.Exec(t, "INSERT INTO items SELECT generate_series(2, 40000)")
 	l.Add(unbottle.Transaction{Stale: []unbottle.TableName{items.TableName}}, ping(1))
 	b.step(b.begin(ct.Table("items", "id integer key", "v text", "w text"), preload.Awaited), preload.Read, ct.Row{"id": "1", "v": "a", "w": "new"})

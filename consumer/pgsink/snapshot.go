@@ -52,7 +52,7 @@ func (p *pipeline) beginSnapshot(ctx context.Context, txn *unbottle.Transaction,
 }
 
 func (p *pipeline) loadBackfills(ctx context.Context, txn *unbottle.Transaction, ended preload.Listing) *stop {
-	loads, stopped := p.prepareLoads(ctx, txn, ended, true)
+	loads, stopped := p.prepareLoads(ctx, txn, ended, false)
 	if stopped != nil {
 		return stopped
 	}

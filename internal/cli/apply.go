@@ -154,6 +154,8 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 		switch {
 		case status.Snapshot != nil:
 			return progress{what: "loading", done: status.Snapshot.Rows, total: status.Snapshot.TotalRows}
+		case sink.Loading != "":
+			return progress{what: "loading " + sink.Loading, done: sink.SnapshotRows}
 		case sink.Active && !sink.Position.IsZero():
 			return backlog.progress(int64(sink.Position.LSN()), int64(status.Head)-int64(sink.Position.LSN()))
 		}

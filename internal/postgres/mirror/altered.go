@@ -82,12 +82,7 @@ func (t *Target) widen(ctx context.Context, source *unbottle.Table) error {
 		return err
 	}
 	m := t.migration(ctx, source, target)
-	statements, err := m.additions()
-	for _, c := range target.Columns {
-		if target.PrimaryKey == nil || !slices.Contains(target.PrimaryKey.Columns, c.Name) {
-			statements = append(statements, m.allowNull(c)...)
-		}
-	}
+	statements, err := m.widenings()
 	if err != nil || len(statements) == 0 {
 		return err
 	}
@@ -99,4 +94,30 @@ func (t *Target) widen(ctx context.Context, source *unbottle.Table) error {
 		return err
 	}
 	return t.writer.write(ctx, nil, &sinkstate.Advance{Position: t.session.Position()}, true)
+}
+
+// widenings are the alterations that touch no row, and that old rows and changes still fit.
+func (m migration) widenings() ([]string, error) {
+	statements, err := m.additions()
+	if err != nil {
+		return nil, err
+	}
+	for _, stored := range m.target.Columns {
+		if primary := m.target.PrimaryKey; primary == nil || !slices.Contains(primary.Columns, stored.Name) {
+			statements = append(statements, m.allowNull(stored)...)
+		}
+		place := m.source.ColumnIndex(stored.Name)
+		if place < 0 || stored.isSameAs(m.source.Columns[place]) || m.options.AcceptLoss.has(m.target.name, stored.Name) {
+			continue
+		}
+		chosen, err := m.chooseType(m.source.Columns[place])
+		if err != nil {
+			return nil, err
+		}
+		wider := valueType{OID: chosen.oid, Modifier: chosen.modifier}
+		if !chosen.fallback && wider.relabels(valueType{OID: stored.OID, Modifier: stored.Modifier}) {
+			statements = append(statements, m.retype(&stored, chosen, false))
+		}
+	}
+	return statements, nil
 }

@@ -54,6 +54,17 @@ func (t valueType) holds(source valueType) bool {
 	return widenings[[2]uint32{source.OID, t.OID}]
 }
 
+// relabels reports whether Postgres gives a column this wider type without rewriting it.
+func (t valueType) relabels(old valueType) bool {
+	if t == old || !t.holds(old) {
+		return false
+	}
+	_, scale := t.digits()
+	_, oldScale := old.digits()
+	return old.OID == pgtype.VarcharOID && (t.OID == pgtype.VarcharOID || t.OID == pgtype.TextOID) ||
+		old.OID == pgtype.NumericOID && t.OID == old.OID && (t.Modifier == noModifier || scale == oldScale)
+}
+
 // isText reports whether the type keeps any text as it is given. A char would not
 // tell trailing spaces apart.
 func (t valueType) isText() bool {

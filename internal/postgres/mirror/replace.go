@@ -19,6 +19,8 @@ const (
 type Replacement struct {
 	Content *Content
 	Binding *Binding
+	// Vacant is set if the table had no rows when it was bound.
+	Vacant bool
 }
 
 // Replace gives tables their content, in the open transaction or a new one. It writes
@@ -27,7 +29,7 @@ type Replacement struct {
 func (t *Target) Replace(ctx context.Context, snapshot *unbottle.Transaction, tables []Replacement) (Outcome, error) {
 	for _, table := range tables {
 		r := replacer{t, comparer{table.Content, table.Binding}, snapshot}
-		if err := r.replace(ctx); err != nil {
+		if err := r.replace(ctx, table.Vacant); err != nil {
 			return t.diagnose(ctx, err, true)
 		}
 		c := table.Content
@@ -84,12 +86,18 @@ func (r replacer) write(ctx context.Context, steps ...step) error {
 	return r.target.writer.write(ctx, steps, nil, true)
 }
 
-func (r replacer) replace(ctx context.Context) error {
+func (r replacer) replace(ctx context.Context, vacant bool) error {
 	switch {
-	case r.base != nil && !r.staged:
+	case (r.base != nil || vacant) && !r.staged:
 		return nil
 	case r.base != nil:
-		return r.amend(ctx)
+		// The planner must know whether the rows that had later steps are few or many.
+		if err := r.write(ctx, unprepared("ANALYZE "+r.stage.name+" (content)"), r.step(r.absorb(), anyCount)); err != nil {
+			return err
+		}
+		return r.insertAll(ctx)
+	case vacant:
+		return r.insertAll(ctx)
 	case !r.staged && r.comparison == 0:
 		return r.write(ctx, r.step("DELETE FROM "+r.binding.target.only(), anyCount))
 	}
@@ -116,12 +124,7 @@ func (r replacer) replace(ctx context.Context) error {
 	return r.write(ctx, steps...)
 }
 
-// amend replaces the rows of the base that had later steps.
-func (r replacer) amend(ctx context.Context) error {
-	// The planner must know whether they are few or many.
-	if err := r.write(ctx, unprepared("ANALYZE "+r.stage.name+" (content)"), r.step(r.absorb(), anyCount)); err != nil {
-		return err
-	}
+func (r replacer) insertAll(ctx context.Context) error {
 	var rows int64
 	if err := r.queryCounts(ctx, "SELECT COALESCE(pg_catalog.sum(count), 0)::int8 FROM "+r.allStaged(), &rows); err != nil {
 		return err
