@@ -43,3 +43,17 @@ func TestTailFromAndUntil(t *testing.T) {
 	p.run(until, "--tables", " items , ").Exits(exitOK, "public.items id=7").Omits("orders")
 	p.run("tail --tables itmes").Exits(exitFailed, `did you mean "public.items"?`)
 }
+
+func TestAFreshSnapshotHasOnlyTodaysColumns(t *testing.T) {
+	p := newPipeline(t)
+	p.stream("")
+	p.applyAll("--tables items --sink first").Exits(exitOK)
+	p.source.Exec(t, "INSERT INTO orders VALUES (2, 'second'); ALTER TABLE orders DROP note; INSERT INTO orders VALUES (3)")
+	until := "tail --until " + p.source.LSN(t)
+	p.run(until).Exits(exitOK, "note=second")
+	p.run(until+" --from fresh-snapshot").Exits(exitOK, "a fresh snapshot", "orders id=1\n", "orders id=2\n", "orders id=3\n").Omits("note")
+	p.source.Exec(t, "ALTER TABLE orders ADD total int; UPDATE orders SET total = id")
+	p.applyAll("--tables orders --from fresh-snapshot").Exits(exitOK, "a fresh snapshot")
+	p.awaitMirror()
+	p.applyAll("--tables orders --from fresh-snapshot").Exits(exitOK).Omits("a fresh snapshot")
+}
