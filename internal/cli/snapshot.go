@@ -16,8 +16,8 @@ func (a *app) snapshotCommand() *cobra.Command {
 Without, it is of all tables, for consumers that start afterwards; running
 ones skip it. The stream goes on while the snapshot is read.
 
-The command returns once the snapshot is in Kafka. If it is interrupted, the
-request still stands.`,
+The command returns once the snapshot is in Kafka, and prints how many rows were
+read. If it is interrupted, the request still stands.`,
 		Example: `  unbottle snapshot --registry zk://zk1:2181 --namespace shop
   unbottle snapshot ... --tables orders,items`,
 		RunE: func(command *cobra.Command, _ []string) error {

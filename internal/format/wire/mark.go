@@ -114,7 +114,8 @@ type CopiedTable struct {
 	Topic  string             `json:"topic"`
 	Prefix []byte             `json:"prefix"` // its schema's key in _schemas
 	// BegunAt is that of the backfill whose fold is the table's content. Without it,
-	// the content is the Rows records that the table has in this mark's own runs.
+	// the content is the Rows records that the table has in this mark's own runs. With
+	// it, Rows is how many the chunks had, which is only an estimate of the content.
 	BegunAt *int64 `json:"begun_at,omitempty"`
 	Rows    int64  `json:"rows"`
 	// Restated means that the stream has already delivered exactly these rows, so

@@ -217,6 +217,7 @@ func (t *Tables) replace(table wire.LiveTable, prefix []byte) wire.CopiedTable {
 	copied := wire.CopiedTable{Table: name, Topic: table.Topic, Prefix: prefix}
 	if backfill, open := t.backfills[name]; open {
 		copied.BegunAt, copied.Restated = &backfill.BegunAt, !t.owed(name)
+		copied.Rows = backfill.Progress.Rows
 		if !t.state.Restating {
 			t.close(name)
 		}
