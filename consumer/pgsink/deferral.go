@@ -118,10 +118,14 @@ func (p *pipeline) handOver() *stop {
 
 // undefer begins the transaction that will replace or retire tables.
 func (p *pipeline) undefer(ctx context.Context, tables []unbottle.TableName) *stop {
-	outcome, err := p.target.Write(ctx, mirror.NewPlan(nil, false), nil)
-	if outcome.OK() && err == nil {
-		err = p.session.Undefer(ctx, tables)
+	if stopped := p.beginTransaction(ctx); stopped != nil {
+		return stopped
 	}
+	return stopAt(p.latest, mirror.Outcome{}, p.session.Undefer(ctx, tables))
+}
+
+func (p *pipeline) beginTransaction(ctx context.Context) *stop {
+	outcome, err := p.target.Write(ctx, mirror.NewPlan(nil, false), nil)
 	return stopAt(p.latest, outcome, err)
 }
 
@@ -171,8 +175,11 @@ func (p *pipeline) settleAt(ctx context.Context, at unbottle.Position, deferrals
 	if stopped := p.followDeferred(ctx, snapshot, since, from, at); stopped != nil {
 		return stopped
 	}
-	if stopped := p.undefer(ctx, names); stopped != nil {
+	if stopped := p.beginTransaction(ctx); stopped != nil {
 		return stopped
+	}
+	if restart, err := p.session.Settle(ctx, names); restart != "" || err != nil {
+		return stopAt(snapshot, mirror.Outcome{Restart: restart}, err)
 	}
 	if stopped := p.finishLoads(ctx, snapshot, loads); stopped != nil {
 		return stopped

@@ -222,6 +222,13 @@ func TestOtherTablesDoNotWaitForALoad(t *testing.T) {
 			b.expect(noStages, "0")
 			b.expectNoFallback()
 		})
+		t.Run(name+" that a rival has settled", func(t *testing.T) {
+			b, _ := deferredLab(t, standing)
+			b.db.Exec(t, "DELETE FROM unbottle.deferred")
+			b.reading.Unlock()
+			b.eventually("a refusal", func() bool { return b.logged("someone else has settled") })
+			require.False(t, b.logged("are in place"))
+		})
 		t.Run(name+" that a crash interrupts", func(t *testing.T) {
 			b, stop := deferredLab(t, standing)
 			stop()

@@ -13,7 +13,7 @@ import (
 )
 
 // loadBytes bounds the rows that await a plan.
-const loadBytes = 4 << 20
+const loadBytes = 2 << 20
 
 // Load gathers the new content of tables, and plans its writing. It does no I/O.
 //
@@ -23,6 +23,7 @@ const loadBytes = 4 << 20
 // merged into the stage. [Target.Replace] then makes the table agree with it.
 type Load struct {
 	seen      keyFilter
+	contents  int // that have not been discarded
 	lastID    int
 	unplanned []*Content
 	bytes     int
@@ -76,6 +77,7 @@ func (l *Load) Begin(source *unbottle.Table, stage *Stage, base *Binding) *Conte
 		}
 	}
 	stage.users++
+	l.contents++
 	return c
 }
 

@@ -58,6 +58,9 @@ func cannotStage(database, role string) Problem {
 
 // Discard ends a content that has been planned, and drops a stage that has no other.
 func (t *Target) Discard(ctx context.Context, c *Content) error {
+	if c.load.contents--; c.load.contents == 0 {
+		c.load.seen = keyFilter{}
+	}
 	if c.stage.users--; c.stage.users > 0 || !c.stage.made {
 		return nil
 	}

@@ -54,9 +54,25 @@ func (s *Session) Undefer(ctx context.Context, tables []unbottle.TableName) erro
 	if !s.access.WriteDeferred || len(tables) == 0 {
 		return nil
 	}
-	schemas, names := columnsOf(tables)
-	if _, err := s.Conn.Exec(ctx, "DELETE FROM unbottle.deferred WHERE sink = $3 AND "+amongNames, schemas, names, s.name); err != nil {
-		return fmt.Errorf("write to the target's unbottle.deferred: %w", err)
+	_, err := s.forget(ctx, tables)
+	return err
+}
+
+// Settle is Undefer for a transaction that leaves the position where it is, and so is
+// not fenced by that. It returns a Restart if a rival has settled one of the tables.
+func (s *Session) Settle(ctx context.Context, tables []unbottle.TableName) (Restart, error) {
+	forgotten, err := s.forget(ctx, tables)
+	if err == nil && forgotten != int64(len(tables)) {
+		return "someone else has settled a deferred table", nil
 	}
-	return nil
+	return "", err
+}
+
+func (s *Session) forget(ctx context.Context, tables []unbottle.TableName) (int64, error) {
+	schemas, names := columnsOf(tables)
+	tag, err := s.Conn.Exec(ctx, "DELETE FROM unbottle.deferred WHERE sink = $3 AND "+amongNames, schemas, names, s.name)
+	if err != nil {
+		return 0, fmt.Errorf("write to the target's unbottle.deferred: %w", err)
+	}
+	return tag.RowsAffected(), nil
 }
