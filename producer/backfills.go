@@ -24,6 +24,8 @@ const (
 	askEvery = 10 * time.Millisecond
 	// Each beginning and end writes the whole state, so with many tables they are gathered.
 	restPerTable = time.Millisecond
+	// Even asking what may end visits every table.
+	askPerTable = 5 * time.Microsecond
 	// beginAtOnce bounds how long the stream waits for new tables' topics.
 	beginAtOnce = 200
 	reviewEvery = time.Second
@@ -103,7 +105,11 @@ func (b *backfills) turn(ctx context.Context, reached unbottle.LSN) error {
 // comes after every read, so it shows any migration that one of them has met.
 func (b *backfills) end(ctx context.Context, reached unbottle.LSN) error {
 	s := b.session
-	if time.Now().Before(b.endNotBefore) || !s.tables.Ending(reached, b.rules.Complete).Due() {
+	if time.Now().Before(b.endNotBefore) {
+		return nil
+	}
+	if !s.tables.Ending(reached, b.rules.Complete).Due() {
+		b.endNotBefore = b.after(askPerTable)
 		return nil
 	}
 	if err := s.catalog.Refresh(ctx); err != nil {
@@ -129,7 +135,7 @@ func (b *backfills) end(ctx context.Context, reached unbottle.LSN) error {
 			return err
 		}
 	}
-	b.endNotBefore = b.afterRest()
+	b.endNotBefore = b.after(restPerTable)
 	return b.out.send(ctx, part)
 }
 
@@ -141,8 +147,8 @@ func (b *backfills) logEnd(snapshot *wire.Snapshot, at unbottle.LSN) {
 	}
 }
 
-func (b *backfills) afterRest() time.Time {
-	return time.Now().Add(time.Duration(b.session.tables.Count()) * restPerTable)
+func (b *backfills) after(perTable time.Duration) time.Time {
+	return time.Now().Add(time.Duration(b.session.tables.Count()) * perTable)
 }
 
 // begin opens the backfills that may begin. Its mark claims progress, so that too
@@ -178,7 +184,7 @@ func (b *backfills) begin(ctx context.Context, reached unbottle.LSN) error {
 		open, _ := s.tables.Backfill(table.Table.Table)
 		b.open(table.Source, encoders[i], open.Progress)
 	}
-	b.beginNotBefore = b.afterRest()
+	b.beginNotBefore = b.after(restPerTable)
 	return b.out.advance(ctx, &batch.Part{Alone: true}, reached)
 }
 

@@ -1,7 +1,7 @@
 package producer
 
 // A namespace's start, also after a reseeding. It is the only code that makes the
-// publication and the slot, and it removes them again unless a mark may name them.
+// publication and the slot, and it removes them again if the start fails.
 
 import (
 	"context"
@@ -9,17 +9,24 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/batch"
 	"github.com/unbottle/unbottle/producer/internal/catalogwatch"
 	"github.com/unbottle/unbottle/producer/internal/tables"
 )
 
+// trialTime is how long a new namespace has too little to lose to leave a slot behind.
+const trialTime = time.Minute
+
 type newSlot struct {
 	session *session
-	// These are what it has made in the source and no mark names yet.
+	// These are what it has made in the source.
 	publication bool
 	slot        string
+	// namedAt is when a mark that names them was sent. It may count without our knowing.
+	namedAt time.Time
 }
 
 // create returns the mark that names the slot, once that counts.
@@ -52,24 +59,48 @@ func (f *newSlot) create(ctx context.Context) (*wire.Mark, error) {
 	})
 	part := &batch.Part{}
 	s.tables.End(part, start, wire.Commit{})
-
-	// From here on the mark may count without our knowing, so its slot must stay.
-	f.publication = false
-	f.slot = ""
+	f.namedAt = time.Now()
 	return s.sendAndWait(ctx, part)
 }
 
-// undo removes what an unfinished attempt has made, even if ctx has ended.
-func (f *newSlot) undo(ctx context.Context) {
-	if !f.publication && f.slot == "" {
+// undo removes what a start has made that ended with this error, even if ctx has ended.
+// Once a mark names the slot it stays, so that the snapshot resumes, unless a new
+// namespace has at once run into something that its user must mend.
+func (f *newSlot) undo(ctx context.Context, ended error) {
+	s, named := f.session, !f.namedAt.IsZero()
+	refused := ctx.Err() == nil && !retry.Transient(ended) && s.open.BaseAt == wire.None && s.tables.Seeding() && time.Since(f.namedAt) < trialTime
+	if !f.publication && f.slot == "" || named && !refused {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
-	if err := f.remove(ctx); err != nil {
-		f.session.log.Warn("could not clean up after a failed start; the next start or `unbottle drop` will",
-			"slot", f.slot, "error", err)
+	var err error
+	if named {
+		err = f.disown(ctx)
 	}
+	if err == nil {
+		err = f.remove(ctx)
+	}
+	if err != nil {
+		s.log.Warn("could not clean up after a failed start; the next start or `unbottle drop` will", "slot", f.slot, "error", err)
+	}
+}
+
+// disown opens an epoch whose state has no slot.
+func (f *newSlot) disown(ctx context.Context) error {
+	s := f.session
+	head, err := s.marks.Head(ctx)
+	if err != nil {
+		return err
+	}
+	if head.Mark == nil || head.Mark.Epoch != s.open.Epoch {
+		return marklog.ErrFenced
+	}
+	writer, err := s.marks.Open(ctx, head, s.open.Namespace, s.open.State)
+	if err == nil {
+		s.open = writer.Last()
+	}
+	return err
 }
 
 func (f *newSlot) remove(ctx context.Context) error {

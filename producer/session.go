@@ -136,9 +136,9 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 		s.slot = from.State.Slot
 		return newStreamer(s, from).run(running, group)
 	})
-	err := group.Wait()
-	first.undo(ctx)
-	return s.explain(ctx, err)
+	err := s.explain(ctx, group.Wait())
+	first.undo(ctx, err)
+	return err
 }
 
 // explain says what ended the session, and cures it if it can.

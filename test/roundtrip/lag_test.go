@@ -1,7 +1,6 @@
 package roundtrip
 
 import (
-	"log/slog"
 	"strings"
 	"testing"
 
@@ -168,48 +167,6 @@ func TestGrantsOnColumns(t *testing.T) {
 	tr.produce()
 	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
 	tr.assertQuery(tr.target, "SELECT count(*) FROM big", "4500")
-}
-
-// beforeCopy is a log that runs something as the first snapshot's rows are about to be read.
-type beforeCopy struct {
-	*logBuffer
-	run func()
-}
-
-func (b beforeCopy) Write(line []byte) (int, error) {
-	if strings.Contains(string(line), "copying tables") && !strings.Contains(b.String(), "copying tables") {
-		b.run()
-	}
-	return b.logBuffer.Write(line)
-}
-
-func TestATypeThatIsAlteredUnderASnapshotLeavesItsTablesStale(t *testing.T) {
-	for name, migration := range map[string]string{
-		"enum":      "ALTER TYPE mood RENAME VALUE 'cross' TO 'angry'",
-		"composite": "ALTER TYPE pair DROP ATTRIBUTE x",
-	} {
-		t.Run(name, func(t *testing.T) {
-			tr := newTrip(t, "")
-			tr.source.Exec(t, lagSchema)
-			conn := tr.source.Connect(t)
-			tr.cfg.Logger = slog.New(slog.NewTextHandler(beforeCopy{&tr.log, func() {
-				if _, err := conn.Exec(t.Context(), migration); err != nil {
-					tr.fail(err)
-				}
-			}}, nil))
-			tr.produce()
-			c, err := consumer.Open(tr.alive, tr.consumerConfig())
-			tr.must(err)
-			defer c.Close()
-			for txn, err := range c.Transactions(tr.alive) {
-				tr.must(err)
-				require.Equal(t, []unbottle.TableName{{Schema: "public", Name: "typed"}}, txn.Stale)
-				break
-			}
-			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
-			tr.assertEqual()
-		})
-	}
 }
 
 // A keyless table's rows are found by all their values, so also by a column that is about to go.

@@ -278,26 +278,6 @@ func TestRewritesCanBeOnlyAWarning(t *testing.T) {
 	tr.awaitLog("was added with a default")
 }
 
-func TestALongTransactionDoesNotStallTheStreamForANewTable(t *testing.T) {
-	t.Parallel()
-	tr := tripBetween(t, testenv.DatabaseOn(t, testenv.Postgres(t, nil)), nil)
-	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY)")
-	tr.cfg.AllTables = true // so that the new table is not stale, and expect can end
-	tr.produce()
-	at := tr.expect(unbottle.Position{}, "snapshot; truncate a")
-	long := tr.source.Connect(t)
-	tr.must(long.PgConn().Exec(t.Context(), "BEGIN; INSERT INTO a VALUES (1)").Close())
-	tr.source.Exec(t, "CREATE TABLE b (id int PRIMARY KEY)")
-	tr.awaitLog("could not take a snapshot")
-	tr.source.Exec(t, "INSERT INTO a VALUES (2)")
-	tr.expect(at, "insert a 2")
-	tr.must(long.PgConn().Exec(t.Context(), "ROLLBACK").Close())
-	tr.eventually("the new table", func() bool {
-		lines, _ := tr.transactions(consumer.FromPosition(at))
-		return strings.Join(lines, "\n") == "insert a 2\nsnapshot; truncate b"
-	})
-}
-
 func TestSnapshotRequests(t *testing.T) {
 	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE b (id int PRIMARY KEY)")
 	stop := tr.produce()

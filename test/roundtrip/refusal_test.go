@@ -67,6 +67,17 @@ func TestBadInputIsExplainedAndLeavesNothingBehind(t *testing.T) {
 	}
 }
 
+func TestAFirstSnapshotThatWasRefusedCanBeTakenAgain(t *testing.T) {
+	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY, note text)")
+	tr.source.Exec(t, "INSERT INTO a VALUES (7, repeat('x', 2000))")
+	tr.cfg.MaxRowBytes = 1000
+	_ = tr.refusal("--max-row-bytes")
+	tr.cfg.MaxRowBytes = 0
+	tr.produce()
+	tr.catchUp(pgsink.MirrorOptions{})
+	tr.assertEqual()
+}
+
 func closedPort(t *testing.T) string {
 	port, err := daemon.FreePort()
 	if err != nil {
@@ -173,11 +184,9 @@ func TestReseedingGetsPastARowThatCannotBeCarried(t *testing.T) {
 			err := tr.refusal("public.a", "--reseed")
 			require.NotErrorIs(t, err, producer.ErrCannotResume, "which has an exit code of its own")
 
-			// While the row is there no snapshot can pass either, and the slot must survive that.
-			slot := tr.source.Query(t, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()")
+			// While the row is there no snapshot can pass either.
 			tr.cfg.Reseed = true
 			_ = tr.refusal("public.a", "--exclude")
-			tr.assertQuery(tr.source, "SELECT slot_name FROM pg_replication_slots WHERE database = current_database()", slot)
 
 			tr.source.Exec(t, "UPDATE a SET v = 'mended'")
 			tr.produce()

@@ -32,7 +32,7 @@ func TestPatternsChooseTablesAndCanChange(t *testing.T) {
 	tr.source.Exec(t, "INSERT INTO orders VALUES (2); UPDATE billing.cards SET id = 3")
 	tr.cfg.Tables, tr.cfg.Exclude = []string{"billing.?????"}, nil
 	tr.produce()
-	tr.expect(at, "snapshot; truncate cards; insert cards 3; remove orders")
+	tr.expect(at, "snapshot; remove orders", "snapshot; truncate cards; insert cards 3")
 	tr.assertQuery(tr.source, "SELECT string_agg(tablename, ' ' ORDER BY tablename) FROM pg_publication_tables", "bills cards")
 }
 

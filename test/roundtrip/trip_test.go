@@ -163,7 +163,7 @@ func (tr *trip) transactions(start consumer.Start) (lines []string, end unbottle
 		if tr.must(err); !txn.Idle {
 			lines = append(lines, tr.describe(txn))
 		}
-		if end = txn.Position; end.LSN() >= until && len(txn.Stale) == 0 {
+		if end = txn.Position; end.LSN() >= until && len(txn.Stale)+len(txn.Joining) == 0 {
 			break
 		}
 	}
