@@ -228,12 +228,18 @@ func (r *run) startProducer(ctx context.Context) error {
 }
 
 func (r *run) mirror(ctx context.Context) error {
-	c, err := consumer.Open(ctx, consumer.Config{Registry: r.config.Registry, Namespace: namespace, Logger: r.config.Logger})
+	// A mirror loads backfills by itself only from a bare consumer, and otherwise gets them
+	// from the library. Half the histories go each way.
+	bare := r.history.seed%2 == 1
+	c, err := consumer.Open(ctx, consumer.Config{Registry: r.config.Registry, Namespace: namespace, OpenEarly: bare, Logger: r.config.Logger})
 	if err != nil {
 		return err
 	}
 	defer c.Close()
-	cfg := pgsink.Config{Target: r.targetURL, Name: sinkName, Source: r.witness.watch(c), Logger: r.config.Logger}
+	cfg := pgsink.Config{Target: r.targetURL, Name: sinkName, Source: c, Logger: r.config.Logger}
+	if !bare {
+		cfg.Source = r.witness.watch(c)
+	}
 	if r.history.counted {
 		conn, err := pgx.Connect(ctx, r.targetURL)
 		if err != nil {
