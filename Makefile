@@ -84,7 +84,7 @@ up: ## Start Kafka, ZooKeeper and two Postgres servers on loopback
 down: ## Stop those servers and delete their data
 	@$(SERVERS) down
 
-deps: ## Install what the tests lack: Postgres, Java, Maven and the servers' jars
+deps: ## Install what the tests lack: Postgres, Java, Maven, locales and the servers' jars
 	@$(SERVERS) deps
 
 $(LINT_DIR)/golangci-lint:

@@ -25,7 +25,7 @@ groups:
       - alert: UnbottleProducerStalled
         expr: |
           increase(unbottle_producer_marks_total[5m]) == 0
-          and ignoring (phase) unbottle_producer_phase{phase="streaming"} == 1
+          and ignoring (phase) unbottle_producer_phase{phase=~"streaming|copying"} == 1
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -37,6 +37,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} tables of {{ $labels.unbottle_namespace }} are not published; `unbottle status` says which, and why."
+
+      - alert: UnbottleBackfillStalled
+        expr: unbottle_producer_tables_stalled > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backfills of {{ $value }} tables of {{ $labels.unbottle_namespace }} cannot begin or end; `unbottle status` says why."
 
       - alert: UnbottleSlotGrowing
         expr: max by (unbottle_namespace) (unbottle_producer_retained_bytes) > 10 * 1024^3
@@ -80,7 +87,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Sink {{ $labels.sink }} sees no new marks: the producer is down or taking a snapshot, or Kafka is out of reach."
+          summary: "Sink {{ $labels.sink }} sees no new marks: the producer is down, or Kafka is out of reach."
 
       - alert: UnbottleRetrying
         expr: |

@@ -149,7 +149,7 @@ func (e *examination) rowTopics(state *wire.State) []string {
 		topics[table.TableName] = table.Topic
 	}
 	if state != nil {
-		for _, table := range state.Tables {
+		for _, table := range state.WithTopics() {
 			topics[table.Table] = table.Topic
 		}
 	}

@@ -60,12 +60,21 @@ func (e *examination) checkSource(ctx context.Context) (string, error) {
 		}
 	}
 	types := pgcatalog.Types{}
+	var unpaged []string
 	for _, t := range policy.Candidates(catalog) {
+		if len(t.Key) > 0 && !t.Root.PagesReadable {
+			unpaged = append(unpaged, fmt.Sprintf("role %q may not read the ctid of %s, so a backfill reads it in one piece, "+
+				"and begins again after any interruption: run\nGRANT SELECT (ctid) ON %s TO %s;",
+				server.Role, t.Name, pgx.Identifier{t.Name.Schema, t.Name.Name}.Sanitize(), pgx.Identifier{server.Role}.Sanitize()))
+		}
 		table, err := types.Describe(ctx, source.Conn, t.Name, t.Columns, t.Key, t.FullIdentity())
 		if err != nil {
 			return "", err
 		}
 		e.tables = append(e.tables, table)
+	}
+	for _, text := range firstFew(unpaged, "and %d more tables need SELECT on ctid") {
+		e.add(Warning, "%s", text)
 	}
 	return fmt.Sprintf("role %q can publish %d tables of database %q", server.Role, len(e.tables), server.Source.Database), nil
 }
@@ -122,7 +131,7 @@ func (e *examination) checkSlots(ctx context.Context, source *pgsource.Source, s
 	case spare < 1:
 		e.add(Problem, "no replication slot is free: "+more)
 	case spare < 2:
-		e.add(Warning, "a later snapshot needs a second replication slot, and none would be free: "+more)
+		e.add(Warning, "no replication slot would be left for `unbottle verify`, which needs one to compare a running mirror: "+more)
 	}
 	if !server.SlotsLimited {
 		e.add(Warning, "nothing limits the WAL that a slot keeps, so a stopped producer can fill the disk: "+

@@ -153,7 +153,7 @@ func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace,
 		}
 	}
 	if state != nil {
-		for _, table := range state.Tables {
+		for _, table := range state.WithTopics() {
 			rows = append(rows, table.Topic)
 		}
 	}

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,11 +65,11 @@ func (n *Namespace) goneTables(ctx context.Context, head *wire.Mark, state *wire
 	if err != nil {
 		return nil, err
 	}
-	for _, live := range state.Tables {
+	for _, live := range state.WithTopics() {
 		delete(tables, live.Table)
 	}
-	for _, stale := range head.Stale {
-		delete(tables, stale)
+	for _, awaited := range slices.Concat(head.Stale, head.Joining) {
+		delete(tables, awaited)
 	}
 	return slices.Collect(maps.Keys(tables)), nil
 }
@@ -84,20 +85,53 @@ func (n *Namespace) planPruning(ctx context.Context, head *wire.Mark, state *wir
 	}
 	topics = slices.DeleteFunc(topics, func(topic string) bool { return !cluster.Topics[topic] || state.SingleTopic })
 
+	readers, err := n.readers(ctx, head, state, consumers)
+	if err != nil {
+		return nil, err
+	}
+	plan := newPrunePlan(topics, readers)
+	plan.spareLive(state)
+	return plan, n.observeMarks(ctx, plan, head)
+}
+
+// readers lists all who are known to read marks that have been written.
+func (n *Namespace) readers(ctx context.Context, head *wire.Mark, state *wire.State, consumers []ConsumerStatus) ([]reader, error) {
 	start, _, err := n.kafka.Bounds(ctx, kafkaio.Partition{Topic: wire.MarksTopic(n.name)})
 	if err != nil {
 		return nil, err
 	}
-	readers := []reader{{newConsumers, max(head.BaseAt, start)}}
+	base, err := n.baseStart(ctx, head)
+	if err != nil {
+		return nil, err
+	}
+	readers := []reader{{newConsumers, max(base, start)}, {openBackfills, max(foldStart(head.At, state), start)}}
 	for _, c := range consumers {
 		at := position.Reveal(position.Opaque(c.Position))
-		if at.Namespace == uint64(head.Namespace) && at.Mark >= start { // or it must start from the snapshot anyway
-			readers = append(readers, reader{fmt.Sprintf("%s %s has yet to read it: let it catch up", c.Kind, c.Name), at.Mark})
+		if at.Namespace != uint64(head.Namespace) || at.Mark < start { // it must start from the snapshot anyway
+			continue
 		}
+		from, err := n.foldStartAt(ctx, at.Mark)
+		if err != nil {
+			return nil, err
+		}
+		readers = append(readers, reader{fmt.Sprintf("%s %s has yet to read it: let it catch up", c.Kind, c.Name), max(from, start)})
 	}
-	plan := newPrunePlan(topics, readers)
-	plan.observeState(state)
-	return plan, n.observeMarks(ctx, plan, head)
+	return readers, nil
+}
+
+func (n *Namespace) foldStartAt(ctx context.Context, offset int64) (int64, error) {
+	mark, err := n.marks.At(ctx, offset)
+	if err != nil {
+		return offset, unlessLost(err)
+	}
+	state, err := n.marks.State(ctx, mark)
+	if err != nil {
+		return offset, unlessLost(err)
+	}
+	if mark.Snapshot != nil {
+		offset = mark.OldestMark()
+	}
+	return foldStart(offset, state), nil
 }
 
 // observeMarks shows the plan the marks that it has not seen, up to head.
@@ -106,6 +140,9 @@ func (n *Namespace) observeMarks(ctx context.Context, plan *prunePlan, head *wir
 		return nil
 	}
 	for mark, err := range n.marks.Between(ctx, plan.next, head.At+1) {
+		if err == nil && plan.state == nil {
+			plan.state, err = n.marks.State(ctx, mark)
+		}
 		if err != nil {
 			return err
 		}
@@ -175,10 +212,10 @@ func (n *Namespace) checkSource(ctx context.Context, url string, state *wire.Sta
 	return checkSameSource(n.name, state.Source, wire.Source(server.Source))
 }
 
-// awaitStreaming waits for a sign that the producer is not taking a snapshot, which
-// fencing it would waste.
+// awaitStreaming waits for a sign that the producer is not taking a snapshot. Fencing
+// it would make a keyless table's backfill begin again.
 func (n *Namespace) awaitStreaming(ctx context.Context) error {
-	head, _, err := n.existingHead(ctx)
+	head, state, err := n.existingHead(ctx)
 	if err != nil {
 		return err
 	}
@@ -189,10 +226,13 @@ func (n *Namespace) awaitStreaming(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if last := len(marks) - 1; last >= 0 && marks[last].Kind == wire.KindStream && len(marks[last].Stale) == 0 {
+		for _, mark := range marks {
+			state = cmp.Or(mark.State, state)
+		}
+		if last := len(marks) - 1; last >= 0 && marks[last].Kind == wire.KindStream && len(state.Backfills) == 0 {
 			return nil
 		}
 	}
 	return fmt.Errorf("the producer of namespace %q is taking a snapshot, or is stuck: "+
-		"run the same prune again once it streams, or stop it first", n.name)
+		"run the same prune again once that has ended, or stop it first", n.name)
 }

@@ -8,7 +8,10 @@ import (
 	"github.com/unbottle/unbottle/internal/format/wire"
 )
 
-const newConsumers = "a new consumer would read it: run `unbottle snapshot` first"
+const (
+	newConsumers  = "a new consumer would read it: run `unbottle snapshot` first"
+	openBackfills = "a backfill that is still open began before its table was gone: let that end"
+)
 
 // KeptTopic is a topic whose table is gone, and why it is still needed.
 type KeptTopic struct{ Topic, Reason string }
@@ -19,13 +22,24 @@ type reader struct {
 	from   int64
 }
 
+// foldStart returns the first mark that a reader at an offset may need, given the state
+// there: the snapshots to come reach back to where their backfills began.
+func foldStart(offset int64, state *wire.State) int64 {
+	for _, backfill := range state.Backfills {
+		offset = min(offset, backfill.BegunAt)
+	}
+	return offset
+}
+
 // prunePlan decides which topics no reader needs. It does no I/O.
 type prunePlan struct {
-	// topics holds, for each candidate, the last mark that names it, or wire.None.
+	// topics holds, for each candidate, the last mark at which it was in use, or wire.None.
 	topics  map[string]int64
 	readers []reader
 	// next is the first offset of the marks that has not been observed.
 	next int64
+	// state is the one that holds there. The caller sets the first.
+	state *wire.State
 }
 
 // newPrunePlan needs at least one reader. Where several need a topic, the first is named.
@@ -38,29 +52,36 @@ func newPrunePlan(topics []string, readers []reader) *prunePlan {
 	return p
 }
 
-// observe takes each mark from next on.
+// observe takes each mark from next on. A table's topic is in use for as long as a state
+// lists it, since a mirror may be loading a snapshot that its position has passed.
 func (p *prunePlan) observe(mark *wire.Mark) {
-	for _, run := range mark.Runs {
-		p.use(run.Topic, mark)
-	}
 	if mark.State != nil {
-		for _, table := range mark.State.Tables {
-			p.use(table.Topic, mark)
-		}
+		p.useAll(p.state, mark.Previous)
+		p.useAll(mark.State, mark.At)
+		p.state = mark.State
+	}
+	for _, run := range mark.Runs {
+		p.use(run.Topic, mark.At)
 	}
 	p.next = mark.At + 1
 }
 
-func (p *prunePlan) use(topic string, mark *wire.Mark) {
-	if _, candidate := p.topics[topic]; candidate {
-		p.topics[topic] = mark.At
+func (p *prunePlan) useAll(state *wire.State, at int64) {
+	for _, table := range state.WithTopics() {
+		p.use(table.Topic, at)
 	}
 }
 
-// observeState takes the newest state. A live table may have the topic that a gone
+func (p *prunePlan) use(topic string, at int64) {
+	if _, candidate := p.topics[topic]; candidate {
+		p.topics[topic] = at
+	}
+}
+
+// spareLive takes the newest state. A live table may have the topic that a gone
 // table's name would give.
-func (p *prunePlan) observeState(state *wire.State) {
-	for _, table := range state.Tables {
+func (p *prunePlan) spareLive(state *wire.State) {
+	for _, table := range state.WithTopics() {
 		delete(p.topics, table.Topic)
 	}
 }

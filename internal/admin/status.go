@@ -27,7 +27,9 @@ type Status struct {
 	Producer  *registry.Producer `json:"producer"`
 	// Seeded is set once the first snapshot counts.
 	Seeded bool `json:"seeded"`
-	// SnapshotExpired is set if retention has dropped the newest one of all tables.
+	// Seeding is set while the first snapshot, or that of a reseeding, is being taken.
+	Seeding bool `json:"seeding"`
+	// SnapshotExpired is set if retention has dropped part of the newest one of all tables.
 	SnapshotExpired bool             `json:"snapshot_expired"`
 	Head            unbottle.LSN     `json:"head"`
 	HeadTime        time.Time        `json:"head_time"`
@@ -35,6 +37,12 @@ type Status struct {
 	Tables          []TableStatus    `json:"tables"`
 	LeftOut         []LeftOutStatus  `json:"left_out"`
 	Consumers       []ConsumerStatus `json:"consumers"`
+
+	// Joining are the tables that consumers get with a snapshot to come.
+	Joining       []unbottle.TableName `json:"joining"`
+	Backfills     []BackfillStatus     `json:"backfills"`
+	BackfillTotal Progress             `json:"backfill_total"`
+	Stalled       []StalledStatus      `json:"stalled"`
 }
 
 // SlotStatus is the namespace's replication slot.
@@ -99,8 +107,14 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 	if err != nil {
 		return s, err
 	}
-	s.Seeded, s.Head, s.HeadTime, s.Consumers = state.Slot != "", head.To, head.Time, []ConsumerStatus{}
-	s.LeftOut = []LeftOutStatus{}
+	s.Seeded, s.Seeding, s.HeadTime = head.BaseAt != wire.None, head.Seeding, head.Time
+	if s.Head, err = n.published(ctx, head); err != nil {
+		return s, err
+	}
+	if err := n.describeBackfills(ctx, &s, head); err != nil {
+		return s, err
+	}
+	s.Consumers, s.LeftOut = []ConsumerStatus{}, []LeftOutStatus{}
 	for _, t := range state.LeftOut {
 		s.LeftOut = append(s.LeftOut, LeftOutStatus{t.Table, t.Cause, t.Reason})
 	}
@@ -110,24 +124,44 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 	for _, c := range consumers {
 		// A sink that has yet to load its snapshot is known only by its name.
 		if c.Position.IsZero() && c.Name == n.name || position.Reveal(position.Opaque(c.Position)).Namespace == uint64(head.Namespace) {
-			if err := n.measureLag(ctx, &c, head); err != nil {
+			if err := n.measureLag(ctx, &c, head, s.Head); err != nil {
 				return s, err
 			}
+			c.Expired = c.Expired || c.Position.IsZero() && s.SnapshotExpired
 			s.Consumers = append(s.Consumers, c)
 		}
 	}
-	if s.Tables, err = n.tables(ctx, head, state); err == nil && source != "" && s.Seeded {
+	if s.Tables, err = n.tables(ctx, head, state, s.Head); err == nil && source != "" && state.Slot != "" {
 		s.Slot, err = n.slot(ctx, source, state)
 	}
 	return s, err
 }
 
-func (n *Namespace) snapshotExpired(ctx context.Context, head *wire.Mark) (bool, error) {
-	start, _, err := n.kafka.Bounds(ctx, kafkaio.Partition{Topic: wire.MarksTopic(n.name)})
-	return head.BaseAt != wire.None && head.BaseAt < start, err
+// published returns how far consumers can read. They get nothing of seeding marks.
+func (n *Namespace) published(ctx context.Context, head *wire.Mark) (unbottle.LSN, error) {
+	if !head.Seeding {
+		return head.To, nil
+	}
+	if head.BaseAt == wire.None {
+		return 0, nil
+	}
+	first, err := n.marks.Search(ctx, func(m *wire.Mark) bool { return m.At >= head.At || m.At > head.BaseAt && m.Seeding })
+	if first == nil {
+		return 0, err
+	}
+	return first.From, err
 }
 
-func (n *Namespace) tables(ctx context.Context, head *wire.Mark, state *wire.State) ([]TableStatus, error) {
+func (n *Namespace) snapshotExpired(ctx context.Context, head *wire.Mark) (bool, error) {
+	needed, err := n.baseStart(ctx, head)
+	if err != nil {
+		return false, err
+	}
+	start, _, err := n.kafka.Bounds(ctx, kafkaio.Partition{Topic: wire.MarksTopic(n.name)})
+	return head.BaseAt != wire.None && needed < start, err
+}
+
+func (n *Namespace) tables(ctx context.Context, head *wire.Mark, state *wire.State, published unbottle.LSN) ([]TableStatus, error) {
 	tables, topics := []TableStatus{}, []string{wire.MarksTopic(n.name)} // no topics would mean all
 	for _, t := range state.Tables {
 		topics = append(topics, t.Topic)
@@ -136,10 +170,11 @@ func (n *Namespace) tables(ctx context.Context, head *wire.Mark, state *wire.Sta
 	if err != nil {
 		return nil, kafkaio.Classify(fmt.Errorf("list the topics' offsets: %w", err))
 	}
+	stale := setOf(head.Stale)
 	for _, t := range state.Tables {
 		status := TableStatus{Table: registry.Table{TableName: t.Table, Topic: t.Topic, Partitions: t.Partitions}}
-		if status.Stale = slices.Contains(head.Stale, t.Table); !status.Stale {
-			status.LSN = head.To
+		if status.Stale = stale[t.Table]; !status.Stale {
+			status.LSN = published
 		}
 		for _, end := range ends[t.Topic] {
 			status.TopicRecords += max(end.Offset, 0)
@@ -198,21 +233,21 @@ func (n *Namespace) consumers(ctx context.Context, targets []string) (consumers 
 	return consumers, nil
 }
 
-func (n *Namespace) measureLag(ctx context.Context, c *ConsumerStatus, head *wire.Mark) error {
+func (n *Namespace) measureLag(ctx context.Context, c *ConsumerStatus, head *wire.Mark, published unbottle.LSN) error {
 	offset := position.Reveal(position.Opaque(c.Position)).Mark
 	if c.LSN = c.Position.LSN(); c.Position.IsZero() {
 		if offset = head.BaseAt; offset == wire.None {
 			return nil
 		}
 	} else {
-		c.LagBytes = max(int64(head.To)-int64(c.LSN), 0)
+		c.LagBytes = max(int64(published)-int64(c.LSN), 0)
 	}
 	at, err := n.marks.At(ctx, offset)
 	if _, c.Expired = errors.AsType[*unbottle.DataLossError](err); c.Expired {
 		return nil
 	}
 	if err == nil && c.Position.IsZero() {
-		c.LagBytes = max(int64(head.To)-int64(at.To), 0)
+		c.LagBytes = max(int64(published)-int64(at.To), 0)
 	}
 	// Marks that bring nothing to handle are no lag.
 	if err == nil && c.LSN >= at.To {
@@ -220,6 +255,10 @@ func (n *Namespace) measureLag(ctx context.Context, c *ConsumerStatus, head *wir
 		at, err = n.marks.Search(ctx, func(m *wire.Mark) bool {
 			return m.At > from.At && (m.Last != from.Last || m.BaseAt != from.BaseAt)
 		})
+	}
+	// Of a reseeding, only the snapshot is there to handle.
+	if seeding := at; err == nil && at != nil && at.Seeding {
+		at, err = n.marks.Search(ctx, func(m *wire.Mark) bool { return m.BaseAt > seeding.At })
 	}
 	if at != nil {
 		c.LagSeconds = max(time.Since(at.Time).Seconds(), 0)

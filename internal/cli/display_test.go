@@ -19,6 +19,11 @@ func TestFlagValues(t *testing.T) {
 		equal(t, "refusing "+text, size.Set(text) != nil, want == 0)
 		equal(t, text, size, want)
 	}
+	for text, want := range map[string]byteRate{"20MB/s": 20 << 20, "20MB": 20 << 20, " 1 kb/S": 1 << 10, "0": 0, "20MB/min": -1, "20Mbps": -1, "/s": -1} {
+		rate := byteRate(-1)
+		equal(t, "refusing "+text, rate.Set(text) != nil, want < 0)
+		equal(t, text, rate, want)
+	}
 	for text, want := range map[string]time.Duration{"90m": 90 * time.Minute, "1.5d": 36 * time.Hour, "-1h": 0, "7": 0, "999999d": 0} {
 		var d duration
 		equal(t, "refusing "+text, d.Set(text) != nil, want == 0)

@@ -174,6 +174,27 @@ func (b *byteSize) Set(text string) error {
 	return nil
 }
 
+// byteRate is a flag such as 20MB/s or 20MB. Zero is no limit.
+type byteRate byteSize
+
+func (r *byteRate) Type() string { return "rate" }
+
+func (r *byteRate) String() string {
+	if *r == 0 {
+		return ""
+	}
+	return (*byteSize)(r).String() + "/s"
+}
+
+func (r *byteRate) Set(text string) error {
+	if text = strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), "/s"); text == "0" {
+		*r = 0
+	} else if (*byteSize)(r).Set(text) != nil {
+		return errors.New("write bytes a second, such as 512kB/s or 20MB/s, or 0 for no limit")
+	}
+	return nil
+}
+
 // duration is a flag such as 36h or 7d.
 type duration time.Duration
 

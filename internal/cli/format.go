@@ -47,6 +47,11 @@ func formatDuration(d time.Duration) string {
 	return d.Round(time.Second).String()
 }
 
+func formatSeconds(seconds float64) string {
+	const longest = 1e9 // what a time.Duration holds, with room to spare
+	return formatDuration(time.Duration(min(seconds, longest) * float64(time.Second)))
+}
+
 // printTable aligns rows, whose cells may hold anything.
 func printTable(w io.Writer, rows [][]string) error {
 	aligned := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)

@@ -54,12 +54,15 @@ func (a *app) produceCommand() *cobra.Command {
 		listen      string
 		topics      kafkaio.TopicOptions
 		maxRowBytes byteSize
-		copyRate    byteSize
+		copyRate    byteRate
 	)
 	command := &cobra.Command{
 		Use:   "produce",
 		Short: "Publish a database to Kafka until stopped",
-		Long: `Takes a snapshot of every table, then streams the commits that follow.
+		Long: `Publishes a snapshot of every table, and the commits that follow. Tables are read
+in chunks beside the stream, and a restart goes on where the reading stopped.
+"unbottle status" shows how far it is.
+
 It makes a publication and a replication slot in the source; the slot keeps the
 source's WAL while no producer runs, until "unbottle drop" removes it.
 
@@ -98,7 +101,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	layoutFlag(flags, &cfg.Layout)
 	topicFlags(flags, &topics, &maxRowBytes)
 	flags.IntVar(&cfg.CopyWorkers, "copy-workers", 4, "connections that read tables for snapshots")
-	flags.Var(&copyRate, "copy-rate", "how much they may read of the source each second, such as 20MB (default: no limit)")
+	flags.Var(&copyRate, "copy-rate", "how fast they may read the source, all together, such as 20MB/s (default: no limit)")
 	flags.StringVar(&cfg.SpillDir, "spill-dir", "", spillHelp)
 	flags.StringVar(&listen, "listen", "", listenHelp)
 	flags.StringVar(&cfg.SchemaRegistry, "schema-registry", "", "use Confluent's framing, with the registry at this `URL` (https://USER:PASSWORD@HOST)")

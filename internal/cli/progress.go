@@ -97,7 +97,7 @@ func (p progress) figures(perSecond float64) string {
 		line += ", " + amount(int64(perSecond)) + "/s"
 	}
 	if perSecond > 0 && p.bounded() {
-		line += ", " + formatDuration(time.Duration(float64(p.total-p.done)/perSecond*float64(time.Second))) + " left"
+		line += ", " + formatSeconds(float64(p.total-p.done)/perSecond) + " left"
 	}
 	return line
 }

@@ -14,7 +14,8 @@ func (a *app) snapshotCommand() *cobra.Command {
 		Short: "Have the producer take a snapshot",
 		Long: `With --tables, every consumer gets a snapshot that replaces those tables.
 Without, it is of all tables, for consumers that start afterwards; running
-ones skip it. The stream goes on while the snapshot is read.
+ones skip it. The stream goes on while the tables are read, and
+"unbottle status" shows how far that is.
 
 The command returns once the snapshot is in Kafka, and prints how many rows were
 read. If it is interrupted, the request still stands.`,

@@ -35,11 +35,12 @@ func TestStatusShowsAGroupAndASink(t *testing.T) {
 	for _, c := range p.status("TARGET").Consumers {
 		equal(t, c.Name+" running and current", c.Running && c.LagSeconds == 0, true)
 	}
-	wantShape(t, p.run("status --json SOURCE TARGET").Exits(exitOK).Stdout(), `{consumers:[{expired:bool kind:string lag_bytes:number
-		lag_seconds:number lsn:string name:string position:string running:bool}] head:string head_time:string namespace:string
-		producer:{epoch:number host:string pid:number since:string} seeded:bool
+	wantShape(t, p.run("status --json SOURCE TARGET").Exits(exitOK).Stdout(), `{backfill_total:{rows:number rows_left:number
+		rows_per_second:number seconds_left:null} backfills:[] consumers:[{expired:bool kind:string lag_bytes:number
+		lag_seconds:number lsn:string name:string position:string running:bool}] head:string head_time:string joining:[] left_out:[] namespace:string
+		producer:{epoch:number host:string pid:number since:string} seeded:bool seeding:bool
 		slot:{lag_bytes:number lost:bool name:string retained_bytes:number spare_bytes:null} snapshot_expired:bool
-		source:{database:string system_id:string}
+		source:{database:string system_id:string} stalled:[]
 		tables:[{lsn:string name:string partitions:number schema:string stale:bool topic:string topic_records:number}]}`)
 	wantShape(t, start(t, "namespaces --json --registry kafka://"+p.brokers).Exits(exitOK).Stdout(), `[{brokers:[string] id:string
 		marks_topic:string name:string producer:{epoch:number host:string pid:number since:string} requests_topic:string

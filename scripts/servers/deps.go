@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"io"
+	"os"
 	"runtime"
 	"slices"
 
@@ -18,6 +19,21 @@ func installDeps(ctx context.Context, out io.Writer, extra ...prereq.Need) error
 		return err
 	}
 	return jvm.Prefetch(ctx, out)
+}
+
+// localeNeeds are for the tests of money, which compile the locales of two currencies.
+func localeNeeds() []prereq.Need {
+	if runtime.GOOS != "linux" || prereq.OnPath("localedef")() != nil {
+		return nil // macOS has them compiled, and musl has none
+	}
+	return []prereq.Need{{
+		Name: "the C library's locale sources",
+		Check: func() error {
+			_, err := os.Stat("/usr/share/i18n/locales/ja_JP")
+			return err
+		},
+		Packages: map[string]string{"apt-get": "locales", "dnf": "glibc-locale-source", "pacman": "glibc"},
+	}}
 }
 
 func raceDetectorNeeds() []prereq.Need {

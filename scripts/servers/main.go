@@ -36,7 +36,7 @@ func run(ctx context.Context, command string, out io.Writer) error {
 	case "down":
 		return down(out)
 	case "deps":
-		return installDeps(ctx, out, raceDetectorNeeds()...)
+		return installDeps(ctx, out, append(raceDetectorNeeds(), localeNeeds()...)...)
 	case "postgres":
 		return install(ctx, out, pgserver.Need)
 	default:

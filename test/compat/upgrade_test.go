@@ -15,7 +15,7 @@ import (
 )
 
 func TestUpgrade(t *testing.T) {
-	released, next := buildRelease(t), buildNext(t)
+	released := buildRelease(t)
 	s := newSite(t, testenv.Namespace(t), testenv.Kafka(t))
 	s.registry = "zk://" + testenv.ZooKeeper(t)
 	s.source.Exec(t, shopSchema+`;
@@ -54,7 +54,7 @@ func TestUpgrade(t *testing.T) {
 	}
 
 	// Released readers go on through an upgrade, a step back, and the upgrade again.
-	for _, build := range []command.Main{current, released, current, next} {
+	for _, build := range []command.Main{current, released, current} {
 		takeOver(build)
 	}
 	marks := s.marks()
@@ -64,23 +64,32 @@ func TestUpgrade(t *testing.T) {
 		require.Empty(t, mark.Stale)
 	}
 
-	// They stop at the first mark that needs more, with all that came before it.
-	currentTail := s.run(current, "tail --json").Await(write())
-	s.run(next, "snapshot --tables items").Exits(exitOK)
-	for _, reader := range []*command.Process{tail, sink, currentTail} {
+	// They stop at the first backfill, with all that came before it.
+	tail.Await(write())
+	s.run(current, "snapshot --tables items").Exits(exitOK)
+	for _, reader := range []*command.Process{tail, sink} {
 		reader.Exits(exitFailed, upgrade).Omits("data loss")
 	}
 	require.True(t, mirrored())
 	before := jsonLines(t, tail.Stdout())
 	require.Len(t, before, orders, "the snapshot and each later order")
 
-	// A reader of that version goes on from their positions.
+	// An upgraded reader goes on from their positions.
 	write()
 	until := " --until " + s.source.LSN(t)
-	s.run(next, "apply TARGET"+until).Exits(exitOK)
+	s.run(current, "apply TARGET"+until).Exits(exitOK)
 	require.True(t, mirrored())
-	after := jsonLines(t, s.run(next, "tail --json --from "+before[len(before)-1]["position"].(string)+until).Exits(exitOK).Stdout())
-	whole := jsonLines(t, s.run(next, "tail --json"+until).Exits(exitOK).Stdout())
+	after := jsonLines(t, s.run(current, "tail --json --from "+before[len(before)-1]["position"].(string)+until).Exits(exitOK).Stdout())
+	whole := jsonLines(t, s.run(current, "tail --json"+until).Exits(exitOK).Stdout())
 	require.Len(t, after, 2, "the new snapshot and the last order")
 	require.Equal(t, whole[len(before):], after)
+
+	// Only the table that was asked for has been read again, and the old producer cannot come back.
+	for _, mark := range s.marks() {
+		for _, chunk := range mark.Chunks {
+			require.Equal(t, "items", chunk.Table.Name)
+		}
+	}
+	producer.Stop().Exits(exitOK)
+	s.run(released, "produce SOURCE --reseed").Exits(exitFailed, upgrade)
 }

@@ -48,6 +48,15 @@ func checkLines(t *testing.T, got, want []string) {
 	}
 }
 
+func TestStockReaderCompilesWithoutWarnings(t *testing.T) {
+	t.Parallel()
+	javac := exec.CommandContext(t.Context(), testenv.Java(t), "-XX:TieredStopAtLevel=1", "-m", "jdk.compiler/com.sun.tools.javac.Main",
+		"-Xlint:all", "-Werror", "-encoding", "UTF-8", "-cp", testenv.Classpath(t, pom), "-d", t.TempDir(), "StockReader.java")
+	if out, err := javac.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}
+
 func TestGoldenBytes(t *testing.T) {
 	t.Parallel()
 	stamp := func(seq, table string) string {
