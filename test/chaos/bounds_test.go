@@ -37,7 +37,7 @@ func (w *world) openConsumer(memory int64) *consumer.Consumer {
 func TestOneStalledPartitionStaysWithinTheBudget(t *testing.T) {
 	const budget, transactions = 256 << 10, 60 // of 45 kB each
 	w := scenario(t)
-	w.produce().awaitLog("msg=streaming")
+	w.produce().awaitLog(logEnded)
 	c := w.openConsumer(budget)
 	var loop sync.WaitGroup
 	defer loop.Wait()

@@ -87,21 +87,22 @@ func TestKillBetweenAMarkAndItsConfirmation(t *testing.T) {
 	}
 }
 
-func TestKillProducerMidSnapshot(t *testing.T) {
+func TestAKilledProducerResumesItsBackfill(t *testing.T) {
+	const rows, chunk = 6000, 500
 	w := scenario(t)
-	fault := w.holdFirstSnapshot()
-	producer := w.produce()
+	w.source.Query(t, addDocuments(rows))
+	producer := w.produce("--copy-rate", "512KiB", "--copy-workers", "1") // a chunk is half a second's worth
 	w.apply()
 	w.tail()
-	w.awaitRefusal(fault)
+	w.await("a third of the rows", func() bool { return w.records("documents") >= rows/3 })
 	producer.kill()
+	require.Less(t, w.records("documents"), int64(rows), "the kill came too late")
 	w.transfers(10)
-	fault.Remove()
 
-	w.produce().awaitLog("dropped an abandoned slot")
+	w.produce()
 	w.check()
-	if slots := w.source.Query(t, "SELECT count(*)"+ourSlot); slots != "1" {
-		t.Errorf("%s slots are left", slots)
+	if resent := w.records("documents") - rows; resent > 2*chunk {
+		t.Errorf("%d rows were sent again, where a chunk has %d", resent, chunk)
 	}
 }
 
@@ -114,7 +115,7 @@ func (w *world) holdFirstSnapshot() *kfake.FaultHandle {
 func TestKillReadersMidSnapshot(t *testing.T) {
 	w := scenario(t)
 	w.source.Query(t, "INSERT INTO accounts SELECT n, 0, 0 FROM generate_series(100, 5000) n")
-	w.produce().awaitLog("msg=streaming")
+	w.produce().awaitLog(logEnded)
 	fault := w.refuse(kmsg.Fetch, "documents", nil)
 	applier, consumer := w.apply(), w.tail()
 	applier.awaitLog("reading records failed")
@@ -292,7 +293,7 @@ func TestTimeoutsOnTheRoleDoNotKillASnapshot(t *testing.T) {
 		fault.Remove()
 	}
 	w.awaitApplied()
-	if w.source.Query(t, digestQuery()) != w.target.Query(t, digestQuery()) {
+	if w.source.Query(t, w.digestQuery()) != w.target.Query(t, w.digestQuery()) {
 		t.Error("the target differs from the source")
 	}
 	if producer.said("producing failed") || applier.said("writing to the target failed") {

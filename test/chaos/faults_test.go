@@ -248,6 +248,18 @@ func newCluster(t *testing.T, start func(context.Context, jvm.Options) (*jvm.Clu
 	return c
 }
 
+// newBrokers starts Kafka behind proxies.
+func newBrokers(t *testing.T, nodes int) (brokers *cluster, proxies faultproxy.Network) {
+	brokers = newCluster(t, jvm.StartKafka, jvm.Options{
+		Nodes: nodes, Settings: map[string]string{"broker.session.timeout.ms": "4000"},
+		Advertise: func(addr string) string {
+			proxies = append(proxies, faultproxy.New(t, addr))
+			return proxies[len(proxies)-1].Addr
+		},
+	})
+	return brokers, proxies
+}
+
 func (c *cluster) stop(t *testing.T, wipe bool, nodes ...int) (heal func()) {
 	require.NoError(t, c.starting.Wait())
 	for _, node := range nodes {

@@ -18,8 +18,8 @@ import (
 // change is a row's change as both the history and the consumer give it.
 type change struct {
 	table, op string
-	oldKey    string // of an update or delete
-	row       string // the new values with commas between, less any NULLs at the end
+	oldKey    string // of an update or delete; the whole row if there is no key
+	row       string // the new values with commas between, less any NULLs and unchanged large values at the end
 }
 
 func keyOf(row string) string {
@@ -70,12 +70,15 @@ func (w *world) history() []commit {
 
 // parseDecoded reads: table public.a: UPDATE: old-key: id[integer]:1 new-tuple: id[integer]:2 b[text]:'x'
 func parseDecoded(words []string) change {
+	const unchanged = "unchanged-toast-datum"
 	c := change{table: strings.TrimSuffix(strings.TrimPrefix(words[1], "public."), ":"), op: strings.ToLower(strings.TrimSuffix(words[2], ":"))}
-	var values []string
+	var old, values []string
 	for _, word := range words[3:] {
 		if word == "new-tuple:" {
-			c.oldKey, values = values[0], nil
-		} else if _, value, ok := strings.Cut(word, "]:"); ok && value == "null" {
+			c.oldKey, old, values = joinRow(values), values, nil
+		} else if _, value, ok := strings.Cut(word, "]:"); value == unchanged && len(values) < len(old) {
+			values = append(values, old[len(values)])
+		} else if value == unchanged || value == "null" {
 			values = append(values, "")
 		} else if ok {
 			values = append(values, strings.Trim(value, "'"))
@@ -151,7 +154,7 @@ func (s *transcript) parse(line []byte) delivered {
 		d.replaces = append(d.replaces, strings.TrimPrefix(name, "public."))
 	}
 	for _, p := range printed.Changes {
-		c := change{strings.TrimPrefix(p.Table, "public."), p.Op, keyOf(string(p.Before)), string(p.After)}
+		c := change{strings.TrimPrefix(p.Table, "public."), p.Op, string(p.Before), string(p.After)}
 		if c.op == "update" && c.oldKey == "" {
 			c.oldKey = keyOf(c.row)
 		}

@@ -23,6 +23,12 @@ const (
 	exitBroken = 4 // given only for the library's typed errors
 )
 
+// What a producer logs when backfills begin and end.
+const (
+	logBegun = "taking a snapshot"
+	logEnded = "a snapshot is complete"
+)
+
 // process is one run of the command.
 type process struct {
 	*daemon.Process
@@ -67,12 +73,16 @@ func (w *world) apply(args ...string) *process {
 
 // tail goes on after the last whole line of its predecessor, which must have ended.
 func (w *world) tail() *process {
+	return w.tailInto(&w.output)
+}
+
+func (w *world) tailInto(output *transcript) *process {
 	args := []string{"--json", "--memory-bytes", "256KiB", "--spill-dir", w.spillDir}
-	if lines := w.output.read(); len(lines) > 0 {
+	if lines := output.read(); len(lines) > 0 {
 		args = append(args, "--from", lines[len(lines)-1].position)
 	}
 	p := w.start("tail", args...)
-	w.output.follow(p.file("out"))
+	output.follow(p.file("out"))
 	return p
 }
 

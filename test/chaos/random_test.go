@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
@@ -36,6 +37,12 @@ type storm struct {
 	producers, appliers [2]*process
 	consumer            *process
 	struck              map[string]int
+	struckAt            []time.Time
+
+	// Only a consumer that starts at a restating snapshot reads it, so each gets a newcomer.
+	newcomer  *process
+	newcomers []*transcript
+	baseAt    int64
 	// afterRound, if set, is a fault that the others of its round got in the way of.
 	afterRound func()
 }
@@ -55,12 +62,18 @@ func TestRandomFaults(t *testing.T) {
 	s := newStorm(t, seed)
 	stop := s.load(seed)
 	s.revive()
-	s.awaitCopy() // the first round falls on the first snapshot
+	s.awaitBackfill(func() {}) // the first round falls on the first snapshot
 	for count := 0; count < *faultsFlag; {
 		count += s.round(*faultsFlag - count)
 	}
+	s.await("the backfills to end", func() bool {
+		mark, state := s.head()
+		return len(mark.Joining)+len(state.Backfills)+len(state.Requested) == 0 && !state.Restating
+	})
+	s.welcome()
 	seen := stop()
 	s.check(seen...)
+	s.checkNewcomers()
 	if len(seen) < 2 {
 		t.Error("the target was never seen to change")
 	}
@@ -72,16 +85,17 @@ func newStorm(t *testing.T, seed uint64) *storm {
 	if *longFlag {
 		nodes = 3
 	}
-	s := &storm{random: rand.New(rand.NewPCG(seed, 0)), struck: map[string]int{}}
+	s := &storm{random: rand.New(rand.NewPCG(seed, 0)), struck: map[string]int{}, baseAt: wire.None}
 	s.world = newWorld(t, ownDatabase(t, testenv.Postgres(t, nil)), ownDatabase(t, testenv.Postgres(t, nil)))
+	s.source.Query(t, addFiles("files", 1, busyRows)+";"+addTallies(1000))
+	for n := range 1 + *faultsFlag/faultsPerGuest {
+		s.guests = append(s.guests, guest(n+1))
+		for _, db := range []*database{s.source, s.target} {
+			db.Query(t, "CREATE TABLE "+guest(n+1)+" (LIKE files INCLUDING ALL)")
+		}
+	}
 	var kafka faultproxy.Network
-	s.brokers = newCluster(t, jvm.StartKafka, jvm.Options{
-		Nodes: nodes, Settings: map[string]string{"broker.session.timeout.ms": "4000"},
-		Advertise: func(addr string) string {
-			kafka = append(kafka, faultproxy.New(t, addr))
-			return kafka[len(kafka)-1].Addr
-		},
-	})
+	s.brokers, kafka = newBrokers(t, nodes)
 	s.keepers = newCluster(t, jvm.StartZooKeeper, jvm.Options{
 		Nodes: nodes, Settings: map[string]string{"maxSessionTimeout": fmt.Sprint(zooKeeperSession.Milliseconds())},
 	})
@@ -108,7 +122,7 @@ func (s *storm) revive() {
 	}
 	for i := range 2 {
 		if down(s.producers[i]) {
-			s.producers[i] = s.produce()
+			s.producers[i] = s.produce(s.produceFlags()...)
 		}
 		if down(s.appliers[i]) {
 			s.appliers[i] = s.apply()
@@ -116,6 +130,9 @@ func (s *storm) revive() {
 	}
 	if down(s.consumer) {
 		s.consumer = s.tail()
+	}
+	if s.newcomer != nil && down(s.newcomer) {
+		s.newcomer = s.tailInto(s.newcomers[len(s.newcomers)-1])
 	}
 }
 
@@ -128,24 +145,23 @@ func (s *storm) round(most int) int {
 		names = append(names, f.name)
 		s.struck[f.name]++
 	}
+	names = append(names, s.openBackfills())
 	switch s.random.IntN(10) {
 	case 0, 1, 2:
-		names = append(names, "during a snapshot")
-		defer s.requestSnapshot().kill()
-	case 3, 4, 5:
 		names = append(names, "during a large transaction")
 		s.commit(rewriteDocuments([]string{"DELETE FROM", "TRUNCATE"}[s.random.IntN(2)], 2500))
-	case 6, 7:
+	case 3, 4:
 		names = append(names, "during a migration")
-		s.commit(promotion)
-		s.awaitCopy()
-	case 8:
+		s.awaitBackfill(func() { s.commit(promotion) })
+		s.source.SetDelay(100 * time.Millisecond) // or so small a table's would be over at once
+	case 5:
 		names = append(names, "after a new column")
 		s.commit(addColumn(s.random.IntN(50)))
 	}
 	s.t.Logf("%s %s", time.Now().Format("15:04:05.000"), strings.Join(names, "; "))
 	var heals []func()
 	for _, f := range faults {
+		s.struckAt = append(s.struckAt, time.Now())
 		// What a fault draws may depend on timing, and must not shift the schedule.
 		heals = append(heals, f.strike(s, rand.New(rand.NewPCG(s.random.Uint64(), 0))))
 		time.Sleep(time.Duration(s.random.IntN(200)) * time.Millisecond)
@@ -165,10 +181,11 @@ func (s *storm) round(most int) int {
 	if took := s.catchUp(); took > 10*time.Second {
 		s.t.Logf("recovered after %v", took.Round(time.Second))
 	}
+	s.welcome()
 	return len(faults)
 }
 
-// commit gives up on a lock that the session of a cut-off snapshot still holds.
+// commit gives up on a lock that the session of a cut-off read still holds.
 func (s *storm) commit(script string) {
 	conn, err := pgx.Connect(s.t.Context(), s.source.URL+"&lock_timeout=900")
 	require.NoError(s.t, err)
@@ -176,23 +193,6 @@ func (s *storm) commit(script string) {
 	if err := conn.PgConn().Exec(s.t.Context(), script).Close(); !retry.Transient(err) {
 		s.t.Fatal(err)
 	}
-}
-
-func (s *storm) requestSnapshot() *process {
-	request := s.start("snapshot", "--tables", []string{"documents", "documents,accounts", "documents,transfers,entries"}[s.random.IntN(3)])
-	request.expected = true
-	s.awaitCopy()
-	return request
-}
-
-// awaitCopy waits a little for a producer to begin copying, and draws the copy out
-// until the round is healed.
-func (s *storm) awaitCopy() {
-	copies := func() int { return strings.Count(s.producers[0].log()+s.producers[1].log(), "copying tables") }
-	for before, begun := copies(), time.Now(); copies() == before && time.Since(begun) < 4*time.Second; {
-		time.Sleep(2 * time.Millisecond)
-	}
-	s.source.SetDelay(100 * time.Millisecond)
 }
 
 func (s *storm) summarize(seed uint64, states int) {
@@ -204,6 +204,13 @@ func (s *storm) summarize(seed uint64, states int) {
 	for _, name := range slices.Sorted(maps.Keys(s.struck)) {
 		s.t.Logf("%4d %s", s.struck[name], name)
 	}
-	s.t.Logf("seed %d passed %d faults: %d transactions, %d states of the target, %d epochs, %d copies of which %d were cut short",
-		seed, *faultsFlag, len(s.output.lines), states, count("opened an epoch"), count("copying tables"), count("copying tables")-count("copied tables"))
+	snapshots := slices.DeleteFunc(slices.Clone(s.output.lines), func(d delivered) bool { return d.xid != 0 })
+	during := s.faultsDuringBackfills()
+	s.t.Logf("seed %d passed %d faults, %d of them while a backfill was open: %d transactions, %d snapshots, %d new consumers, "+
+		"%d tables that joined, %d states of the target, %d epochs, %d abandoned backfills",
+		seed, *faultsFlag, during, len(s.output.lines)-len(snapshots), len(snapshots), len(s.newcomers),
+		s.newestGuest.Load(), states, count("opened an epoch"), count("backfill is abandoned"))
+	if 3*during < 2**faultsFlag {
+		s.t.Error("fewer than two thirds of the faults struck while a backfill was open")
+	}
 }

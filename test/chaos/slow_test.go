@@ -99,12 +99,11 @@ func TestOneHalfOpenConnectionToTheSource(t *testing.T) {
 	})
 	t.Run("copy", func(t *testing.T) {
 		w := scenario(t)
-		w.source.Query(t, "INSERT INTO documents SELECT n, repeat(md5(n::text), 50) FROM generate_series(101, 19000) n")
-		fault := w.holdFirstSnapshot()
-		w.produce()
-		w.awaitRefusal(fault)
-		w.loseLinks("query LIKE 'COPY%documents%' AND state = 'active'")
-		fault.Remove()
+		// Only a table without a key is read in one statement that lasts.
+		w.source.Query(t, "INSERT INTO tallies SELECT n, 0, repeat(md5(n::text), 50) FROM generate_series(1, 19000) n")
+		producer := w.produce("--copy-rate", "8MB")
+		w.loseLinks("query LIKE '%COPY%tallies%' AND wait_event = 'ClientWrite'")
+		producer.awaitLog("a read of a table will be made again")
 		w.apply()
 		w.tail()
 		w.check()

@@ -19,8 +19,8 @@ func TestAThousandTablesStayWithinMemory(t *testing.T) {
 	}
 	w.source.Query(t, each("CREATE TABLE many%s (id int PRIMARY KEY, n int); INSERT INTO many%1$s SELECT generate_series(1, 20), %1$s"))
 	producer := w.start("produce", "--source", w.source.proxied(), "--brokers", w.kafka[0].Addr)
-	producer.awaitLog("copying tables")
-	producer.awaitLog("msg=streaming")
+	producer.awaitLog(logBegun)
+	producer.awaitLog(logEnded)
 	applier := w.start("apply", "--target", w.target.proxied(), "--evolve")
 	w.awaitApplied()
 	w.source.Query(t, each("UPDATE many%s SET n = n + id"))

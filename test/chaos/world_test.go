@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kfake"
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/faultproxy"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
@@ -44,6 +48,10 @@ type world struct {
 	processes  []*process
 	// supervise, if set, deals with processes that end during a wait.
 	supervise func()
+
+	// guests are the tables that may join later, and newestGuest the number of the last that has.
+	guests      []string
+	newestGuest atomic.Int32
 
 	output transcript
 	// earlier is the history that a source before this one had.
@@ -229,6 +237,34 @@ func (w *world) records(name string) (count int64) {
 		count += partition.HighWatermark
 	}
 	return count
+}
+
+// withMarks retries a read of the marks. Each try connects anew, since a fault may have
+// left connections half open.
+func (w *world) withMarks(read func(context.Context, *marklog.Log, *wire.Mark) error) {
+	w.t.Helper()
+	w.await("the marks to be read", func() bool {
+		ctx := w.t.Context()
+		client, err := kafkaio.Dial(ctx, w.kafka.Addrs(), nil)
+		if err != nil {
+			return false
+		}
+		defer client.Close()
+		marks := marklog.New(client, w.topic("_marks"))
+		head, err := marks.Head(ctx)
+		return err == nil && head.Mark != nil && read(ctx, marks, head.Mark) == nil
+	})
+}
+
+// head returns the newest mark, and the state there.
+func (w *world) head() (mark *wire.Mark, state *wire.State) {
+	w.t.Helper()
+	w.withMarks(func(ctx context.Context, marks *marklog.Log, head *wire.Mark) (err error) {
+		mark = head
+		state, err = marks.StateWithProgress(ctx, head)
+		return err
+	})
+	return mark, state
 }
 
 func (w *world) kadm() *kadm.Client { return kadm.NewClient(w.admin) }
