@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/producer/internal/encode"
@@ -48,14 +49,14 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 	if r.route == nil {
 		return r, nil
 	}
-	if r.route.New {
-		if err := s.addTable(ctx, &r.route.Table); err != nil {
-			return nil, err
-		}
-	}
 	table, err := s.catalog.Describe(ctx, r.route.Table.Table, r.route.Columns, r.route.Key, r.described.FullIdentity)
 	if err != nil {
 		return nil, err
+	}
+	if r.route.New {
+		if err := s.addTable(ctx, table, &r.route.Table); err != nil {
+			return nil, err
+		}
 	}
 	r.encoder, err = s.schemas.Store(ctx, table, r.route.Table)
 	if err != nil || !r.route.New {
@@ -66,22 +67,29 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 }
 
 // addTable gives a new table its topic, and makes it live.
-func (s *session) addTable(ctx context.Context, table *wire.LiveTable) error {
-	if err := s.topics.Assign(ctx, s.tables.WithTopics(), table); err != nil {
+func (s *session) addTable(ctx context.Context, table *unbottle.Table, live *wire.LiveTable) error {
+	if err := s.schemas.Announce(ctx, table); err != nil {
 		return err
 	}
-	s.tables.Add(*table)
+	if err := s.topics.Assign(ctx, s.tables.WithTopics(), live); err != nil {
+		return err
+	}
+	s.tables.Add(*live)
 	return s.announcer.Tables(ctx, s.tables.WithTopics())
 }
 
 // storeSchemas stores those of a table as the catalog has it.
 func (s *session) storeSchemas(ctx context.Context, described tables.Described) (*encode.Table, error) {
-	source := described.Source
-	table, err := s.catalog.Describe(ctx, source.Name, source.Columns, source.Key, source.FullIdentity())
+	table, err := s.describe(ctx, described)
 	if err != nil {
 		return nil, err
 	}
 	return s.schemas.Store(ctx, table, described.Table)
+}
+
+func (s *session) describe(ctx context.Context, described tables.Described) (*unbottle.Table, error) {
+	source := described.Source
+	return s.catalog.Describe(ctx, source.Name, source.Columns, source.Key, source.FullIdentity())
 }
 
 // prepareTables gives tables their topics, registers them, and returns their encoders.
@@ -89,8 +97,16 @@ func (s *session) prepareTables(ctx context.Context, described []tables.Describe
 	all, toAssign := s.tables.WithTopics(), make([]*wire.LiveTable, len(described))
 	var added []*wire.LiveTable
 	for i := range described {
-		if toAssign[i] = &described[i].Table; toAssign[i].Topic == "" {
-			added = append(added, toAssign[i])
+		if toAssign[i] = &described[i].Table; toAssign[i].Topic != "" {
+			continue
+		}
+		added = append(added, toAssign[i])
+		table, err := s.describe(ctx, described[i])
+		if err != nil {
+			return nil, err
+		}
+		if err := s.schemas.Announce(ctx, table); err != nil {
+			return nil, err
 		}
 	}
 	if err := s.topics.Assign(ctx, all, toAssign...); err != nil {

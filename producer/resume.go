@@ -33,12 +33,11 @@ func (st *streamer) resume(ctx context.Context, stream *pgsource.Stream, slotAt 
 	if err := s.dropAbandonedSlots(ctx, st.from.State.Slot); err != nil {
 		return nil, err
 	}
-	phase := PhaseStreaming
 	if s.tables.Seeding() {
-		phase = PhaseCopying
+		s.meter.setPhase(PhaseCopying)
+	} else {
+		s.announceStreaming(st.from.To)
 	}
-	s.meter.setPhase(phase)
-	s.log.Info("streaming", "from", st.from.To, "tables", s.tables.Count())
 	return first, nil
 }
 

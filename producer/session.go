@@ -179,6 +179,14 @@ func (s *session) onMarked(mark *wire.Mark, confirm unbottle.LSN, transactions i
 		}
 	}
 	s.meter.marked(mark, transactions)
+	if !mark.Seeding && s.meter.read().Phase == PhaseCopying {
+		s.announceStreaming(mark.To)
+	}
+}
+
+func (s *session) announceStreaming(from unbottle.LSN) {
+	s.meter.setPhase(PhaseStreaming)
+	s.log.Info("streaming", "from", from)
 }
 
 // sendAndWait returns a part's mark once that counts.

@@ -110,9 +110,6 @@ func (m *meter) marked(mark *wire.Mark, transactions int64) {
 		if mark.Seeding { // consumers get nothing of it yet
 			return
 		}
-		if s.Phase == PhaseCopying {
-			s.Phase = PhaseStreaming
-		}
 		s.Published = mark.To
 		s.Transactions += transactions
 		if mark.Last != (wire.Commit{}) {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -43,6 +44,18 @@ func TestDrop(t *testing.T) {
 	p.stream("")
 	p.applyAll("").Exits(exitBroken, "position does not match")
 	p.applyAll("--resnapshot").Exits(exitOK)
+}
+
+func TestDropFindsTheTopicsOfAStartThatFailedHalfway(t *testing.T) {
+	p := newPipeline(t)
+	p.source.Exec(t, "CREATE TABLE refused (id int PRIMARY KEY)")
+	p.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Topic: p.name + ".public.refused", Err: kerr.TopicAuthorizationFailed, Count: -1})
+	p.run("produce SOURCE").Exits(exitFailed, ".public.refused")
+	if !strings.Contains(p.topics(), ".public.orders") { // the refusal may have cut its making short
+		p.createTopic(".public.orders")
+	}
+	p.run("drop SOURCE --yes").Exits(exitOK, ".public.orders")
+	equal(t, "the topics", p.topics(), "_unbottle_registry")
 }
 
 func TestDropLeavesAnOwnersPublication(t *testing.T) {

@@ -41,9 +41,9 @@ func (s *Schemas) Store(ctx context.Context, table *unbottle.Table, live wire.Li
 			return known.encoder, nil
 		}
 	}
-	codec, err := rowcodec.NewEncoder(s.topics.cfg.Namespace, table)
+	codec, err := s.codec(table)
 	if err != nil {
-		return nil, retry.Permanentf("table %s: %w; a change that is in the WAL keeps its names, and leaving the table out with --exclude gets past it", table.TableName, err)
+		return nil, err
 	}
 	topic, err := s.topics.ensure(ctx, live.Topic)
 	if err != nil {
@@ -64,6 +64,26 @@ func (s *Schemas) Store(ctx context.Context, table *unbottle.Table, live wire.Li
 	encoder := encode.NewTable(table, codec, to)
 	s.stored[table.TableName] = append(s.stored[table.TableName], version{table, encoder})
 	return encoder, nil
+}
+
+// Announce writes a table's schema to _schemas alone. It comes before the making of
+// the table's topic, since that is how `unbottle drop` finds topics.
+func (s *Schemas) Announce(ctx context.Context, table *unbottle.Table) error {
+	codec, err := s.codec(table)
+	if err != nil {
+		return err
+	}
+	schema := codec.ValueSchema()
+	_, err = s.log.Publish(ctx, wire.SingleObjectPrefix(schema.Fingerprint), schema.JSON)
+	return err
+}
+
+func (s *Schemas) codec(table *unbottle.Table) (*rowcodec.Encoder, error) {
+	codec, err := rowcodec.NewEncoder(s.topics.cfg.Namespace, table)
+	if err != nil {
+		return nil, retry.Permanentf("table %s: %w; a change that is in the WAL keeps its names, and leaving the table out with --exclude gets past it", table.TableName, err)
+	}
+	return codec, nil
 }
 
 // Any reports whether a schema was ever stored for the namespace.
