@@ -26,7 +26,7 @@ const (
 	restPerTable = time.Millisecond
 	// Even asking what may end visits every table.
 	askPerTable = 5 * time.Microsecond
-	// beginAtOnce bounds how long the stream waits for new tables' topics.
+	// beginAtOnce bounds how long the stream waits for tables' topics and schemas.
 	beginAtOnce = 200
 	reviewEvery = time.Second
 	remindEvery = 30 * time.Second
@@ -42,10 +42,14 @@ type backfills struct {
 	reviewedAt, remindedAt       time.Time
 	flushed                      unbottle.LSN
 	ask                          *time.Timer
+	prepared                     map[unbottle.TableName]bool
 }
 
 func newBackfills(s *session, from *wire.Mark, stream *pgsource.Stream) *backfills {
-	return &backfills{chunks: newChunks(s, from, stream.Wake), stream: stream, ask: time.AfterFunc(askEvery, stream.Wake)}
+	return &backfills{
+		chunks: newChunks(s, from, stream.Wake), stream: stream, ask: time.AfterFunc(askEvery, stream.Wake),
+		prepared: map[unbottle.TableName]bool{},
+	}
 }
 
 // resume opens those that the state lists, and that the first look has left standing.
@@ -158,6 +162,9 @@ func (b *backfills) begin(ctx context.Context, reached unbottle.LSN) error {
 	if err := s.catalog.PollWriters(ctx); err != nil || time.Now().Before(b.beginNotBefore) || len(s.tables.Beginning(reached)) == 0 {
 		return err
 	}
+	if some := b.unprepared(s.tables.Beginning(reached)); len(some) > beginAtOnce {
+		return b.prepare(ctx, some[:beginAtOnce])
+	}
 	if err := s.catalog.Refresh(ctx); err != nil {
 		return err
 	}
@@ -186,6 +193,22 @@ func (b *backfills) begin(ctx context.Context, reached unbottle.LSN) error {
 	}
 	b.beginNotBefore = b.after(restPerTable)
 	return b.out.advance(ctx, &batch.Part{Alone: true}, reached)
+}
+
+// unprepared returns the tables that have topics, which this process is yet to check.
+func (b *backfills) unprepared(beginning []tables.Described) []tables.Described {
+	return slices.DeleteFunc(beginning, func(table tables.Described) bool { return table.Table.Topic == "" || b.prepared[table.Table.Table] })
+}
+
+// prepare does ahead, between two commits, what would keep the stream waiting if many
+// tables began at once.
+func (b *backfills) prepare(ctx context.Context, some []tables.Described) error {
+	for _, table := range some {
+		b.prepared[table.Table.Table] = true
+	}
+	_, err := b.session.prepareTables(ctx, some)
+	b.beginNotBefore = time.Now().Add(askEvery)
+	return err
 }
 
 func fewWithoutTopics(beginning []tables.Described) []tables.Described {
@@ -224,8 +247,9 @@ func (b *backfills) review() {
 		}
 	}
 	b.forgetClosed()
-	stalled := slices.Concat(b.rules.Stalled(now), s.tables.HeldUp(now.Add(-backfill.StalledAfter)))
-	slices.SortFunc(stalled, func(a, b wire.StalledTable) int { return pgcatalog.CompareNames(a.Table, b.Table) })
+	stalled := slices.Concat(b.rules.Stalled(now), s.tables.Stalled(now.Add(-backfill.StalledAfter)))
+	slices.SortStableFunc(stalled, func(a, b wire.StalledTable) int { return pgcatalog.CompareNames(a.Table, b.Table) })
+	stalled = slices.CompactFunc(stalled, func(a, b wire.StalledTable) bool { return a.Table == b.Table })
 	if s.tables.SetStalled(stalled) || now.Sub(b.remindedAt) >= remindEvery {
 		b.remindedAt = now
 		for _, table := range stalled {

@@ -4,6 +4,7 @@ package producer
 // and they are encoded and sent here. It touches no server itself.
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -158,11 +159,14 @@ func (c *chunks) report() error {
 		case outcome.Err == nil:
 			job.fetched = true
 			c.rules.Fetched(read, outcome.Bytes)
-		case readers.Obstacle(outcome.Err) == "":
-			return outcome.Err
 		default:
+			obstacle := readers.Obstacle(outcome.Err)
+			// A snapshot that is only for new consumers must not stop a sound stream.
+			if obstacle == "" && !c.session.tables.OnlyRestated(read.Table) {
+				return outcome.Err
+			}
 			c.session.log.Info("a read of a table will be made again", "table", read.Table, "reason", outcome.Err)
-			c.rules.Failed(read, readers.Obstacle(outcome.Err), time.Now())
+			c.rules.Failed(read, cmp.Or(obstacle, outcome.Err.Error()), time.Now())
 		}
 	}
 	return nil

@@ -66,11 +66,11 @@ func (f *newSlot) create(ctx context.Context) (*wire.Mark, error) {
 // undo removes what a start has made that ended with this error, even if ctx has ended.
 // Once a mark names the slot it stays, so that the snapshot resumes, unless a new
 // namespace has at once run into something that its user must mend.
-func (f *newSlot) undo(ctx context.Context, ended error) {
+func (f *newSlot) undo(ctx context.Context, ended error) (removed bool) {
 	s, named := f.session, !f.namedAt.IsZero()
 	refused := ctx.Err() == nil && !retry.Transient(ended) && s.open.BaseAt == wire.None && s.tables.Seeding() && time.Since(f.namedAt) < trialTime
 	if !f.publication && f.slot == "" || named && !refused {
-		return
+		return false
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
 	defer cancel()
@@ -84,6 +84,7 @@ func (f *newSlot) undo(ctx context.Context, ended error) {
 	if err != nil {
 		s.log.Warn("could not clean up after a failed start; the next start or `unbottle drop` will", "slot", f.slot, "error", err)
 	}
+	return err == nil
 }
 
 // disown opens an epoch whose state has no slot.

@@ -137,7 +137,9 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 		return newStreamer(s, from).run(running, group)
 	})
 	err := s.explain(ctx, group.Wait())
-	first.undo(ctx, err)
+	if removed := first.undo(ctx, err); !removed && s.slot != "" && s.tables.Seeding() && (ctx.Err() != nil || !retry.Transient(err)) {
+		s.log.Warn("the unfinished snapshot's slot stays, and keeps WAL until the producer is started again or `unbottle drop` removes it", "slot", s.slot)
+	}
 	return err
 }
 

@@ -50,7 +50,7 @@ func TestDropFindsTheTopicsOfAStartThatFailedHalfway(t *testing.T) {
 	p := newPipeline(t)
 	p.source.Exec(t, "CREATE TABLE refused (id int PRIMARY KEY)")
 	p.kafka.Fault(kfake.Fault{Keys: []kmsg.Key{kmsg.CreateTopics}, Topic: p.name + ".public.refused", Err: kerr.TopicAuthorizationFailed, Count: -1})
-	p.run("produce SOURCE").Exits(exitFailed, ".public.refused")
+	p.produce("").Exits(exitFailed, ".public.refused")
 	if !strings.Contains(p.topics(), ".public.orders") { // the refusal may have cut its making short
 		p.createTopic(".public.orders")
 	}

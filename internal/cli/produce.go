@@ -143,7 +143,7 @@ func measureProducer(s sample, stats producer.Stats) {
 		s.flag("producer_phase", "What the producer is doing.", stats.Phase == phase, prometheus.Labels{"phase": string(phase)})
 	}
 	s.gauge("producer_spilled_bytes", "Bytes of the current transaction that are on disk.", float64(stats.SpilledBytes), nil)
-	s.gauge("producer_copied_rows", "Rows of the current or last snapshot.", float64(stats.CopiedRows), nil)
+	s.gauge("producer_copied_rows", "Rows that the open backfills have read, or else the last ones.", float64(stats.CopiedRows), nil)
 	s.counter("producer_transactions_total", "Transactions published.", stats.Transactions)
 	s.counter("producer_records_total", "Records written.", stats.Records)
 	s.counter("producer_bytes_total", "Bytes written, before compression.", stats.Bytes)

@@ -130,11 +130,21 @@ func TestRetentionTrimsMarks(t *testing.T) {
 
 	p.target = late
 	p.applyAll("--sink late").Exits(exitBroken, "unbottle snapshot")
+	p.run("status TARGET").Exits(exitOK, "EXPIRED")
+	producer.Stop().Exits(exitOK, "restating all tables").Omits("could not")
+
+	// A snapshot expires with its first mark, as it may while no producer restates it.
+	p.stream("--retention 1h") // so that the new snapshots outlast a slow machine
+	p.run("snapshot").Exits(exitOK)
+	ends, err := p.admin.ListEndOffsets(t.Context(), p.name+"._marks")
+	require.NoError(t, err)
+	p.source.Exec(t, "ALTER TABLE orders ADD n int") // for a later mark with the state
+	p.run("tail --until " + p.source.LSN(t)).Exits(exitOK)
+	_, err = p.admin.DeleteRecords(t.Context(), ends.Offsets())
+	require.NoError(t, err)
 	p.run("tail").Exits(exitBroken, "unbottle snapshot")
-	p.run("status TARGET").Exits(exitOK, "EXPIRED", "snapshot   expired")
+	p.run("status").Exits(exitOK, "snapshot   expired")
 	p.run("doctor").Exits(exitOK, "snapshot has expired")
-	producer.Stop().Exits(exitOK).Omits("could not")
-	p.stream("--retention 1h") // so that the new snapshot outlasts a slow machine
 	p.run("snapshot").Exits(exitOK)
 	p.applyAll("--sink late --resnapshot").Exits(exitOK)
 	p.awaitMirror()

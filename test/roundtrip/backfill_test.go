@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -119,6 +120,44 @@ func TestATableThatIsTruncatedAllTheTimeDoesNotHoldUpTheFirstSnapshot(t *testing
 	stopWriting()
 	tr.catchUp(pgsink.MirrorOptions{})
 	tr.assertEqual()
+}
+
+// Under --keyless allow, the stream and the catalog may disagree about a table's key.
+func TestInsertsInMidBackfillWhoseKeyIsNotTheTables(t *testing.T) {
+	const partitioned = "CREATE TABLE big (id int NOT NULL, v text) PARTITION BY %s; CREATE TABLE leaf PARTITION OF big (PRIMARY KEY (id)) DEFAULT;"
+	for name, schema := range map[string]string{
+		"no identity":        "CREATE TABLE big (id int PRIMARY KEY, v text); ALTER TABLE big REPLICA IDENTITY NOTHING; CREATE PUBLICATION p FOR TABLE big",
+		"only a leaf's key":  fmt.Sprintf(partitioned, "LIST (v)") + "CREATE PUBLICATION p FOR TABLE big",
+		"via a keyless root": fmt.Sprintf(partitioned, "LIST (id)") + "CREATE PUBLICATION p FOR TABLE big WITH (publish_via_partition_root)",
+	} {
+		t.Run(name, func(t *testing.T) {
+			tr := newTrip(t, "")
+			tr.source.Exec(t, schema+";"+bigRows)
+			tr.cfg.Publication, tr.cfg.Keyless = "p", producer.KeylessAllow
+			tr.startSlowly()
+			tr.source.Exec(t, "INSERT INTO big VALUES (0, 'new')")
+			tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+			tr.assertQuery(tr.target, "SELECT count(*), min(id) FROM big", "25001|0")
+			require.NotContains(t, tr.log.String(), "is abandoned")
+		})
+	}
+}
+
+func TestATableThatCannotBeRestatedDoesNotStopTheStream(t *testing.T) {
+	tr := newTrip(t, "")
+	role := "reader_" + tr.source.Name
+	tr.source.Exec(t, "CREATE ROLE "+role+" LOGIN REPLICATION; CREATE TABLE a (id int PRIMARY KEY); CREATE PUBLICATION p FOR TABLE a; GRANT SELECT ON a TO "+role)
+	tr.cfg.Source, tr.cfg.Publication = asRole(tr.source.URL, role), "p"
+	tr.produce()()
+	tr.source.Exec(t, "REVOKE SELECT ON a FROM "+role)
+	tr.cfg.Retention = 6 * time.Second
+	p := tr.newProducer()
+	tr.background("the producer", p.Run)
+	tr.awaitLog("GRANT SELECT ON public.a")
+	tr.source.Exec(t, "INSERT INTO a VALUES (1)")
+	tr.eventually("the insert", func() bool { return p.Stats().Transactions > 0 })
+	tr.source.Exec(t, "GRANT SELECT ON a TO "+role)
+	tr.eventually("the restating", func() bool { return p.Stats().CopiedRows > 0 })
 }
 
 func TestOnlyATablesOwnWritersDelayItsJoining(t *testing.T) {

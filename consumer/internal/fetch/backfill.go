@@ -270,8 +270,10 @@ func (b *Backfills) ownerOf(origin *Origin) owner {
 		table := origin.Schema.Decoder.Table()
 		if i, ok := b.byName[table.TableName]; ok {
 			found.backfill = i
+			// The partitions of a table with no key may have keys of their own.
+			keyless := !slices.ContainsFunc(b.list[i].Table.Columns, func(c unbottle.Column) bool { return c.Key })
 			found.fits = slices.EqualFunc(table.Columns, b.list[i].Table.Columns, func(c, d unbottle.Column) bool {
-				return c.Name == d.Name && c.Key == d.Key
+				return c.Name == d.Name && (keyless || c.Key == d.Key)
 			})
 		}
 	}

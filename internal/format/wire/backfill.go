@@ -12,7 +12,7 @@ import (
 type Backfill struct {
 	Table unbottle.TableName `json:"table"`
 	Topic string             `json:"topic"`
-	// Prefix names a schema with the columns and the key that all those records have.
+	// Prefix names a schema with the columns that all those records have, and their key if it has one.
 	Prefix []byte `json:"prefix"`
 	// Restated is set while only consumers that start at its snapshot need it.
 	Restated bool `json:"restated,omitempty"`

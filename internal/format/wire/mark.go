@@ -25,7 +25,7 @@ const (
 	KindOpen MarkKind = "open"
 	// KindStream covers the commits in [From, To), of which there may be none.
 	KindStream MarkKind = "stream"
-	// KindChunk covers rows of backfills, which are true at To. Chunks is set, and
+	// KindChunk covers rows of backfills. Chunks is set, and
 	// no commit in [From, To) has records.
 	KindChunk MarkKind = "chunk"
 	// KindSnapshot gives the whole content of some tables at To. State and Snapshot

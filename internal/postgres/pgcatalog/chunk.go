@@ -37,7 +37,9 @@ const lockedQuery = `
 SELECT pg_current_wal_insert_lsn()::text,
        coalesce(to_regclass($1) = $2::oid, false) AND count(*) = cardinality($3::oid[])
          AND count(*) FILTER (WHERE relfilenode IS DISTINCT FROM pg_relation_filenode(oid)) = 0
-         AND $4 = ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = $2 AND attnum > 0 ORDER BY attnum),
+         AND $4 = ARRAY(SELECT xmin::text FROM pg_attribute WHERE attrelid = $2 AND attnum > 0 ORDER BY attnum)
+         AND NOT EXISTS (SELECT FROM pg_inherits JOIN pg_class p ON p.oid = inhrelid
+                         WHERE inhparent = ANY ($5::oid[]) AND inhrelid <> ALL ($5) AND p.relkind <> 'f' AND NOT inhdetachpending),
        coalesce(string_agg(relfilenode::text, ' ' ORDER BY oid) FILTER (WHERE relfilenode <> oid), ''),
        coalesce(max(pg_relation_size(oid)), 0) / current_setting('block_size')::int
 FROM pg_class WHERE oid = ANY ($3)`
@@ -49,11 +51,16 @@ func (t *Table) CheckLocked(ctx context.Context, conn *pgx.Conn) (locked Locked,
 	for i, a := range t.Root.Attributes {
 		writers[i] = a.Transaction
 	}
+	// Counted rows must not have moved to a partition that the read leaves out.
+	var tree []uint32
+	if t.Root.Partitioned && len(t.Key) == 0 {
+		tree = t.Root.tree()
+	}
 	var batch pgx.Batch
 	var wal, files string
 	var unchanged bool
 	locked.Snapshot.queueVisible(&batch)
-	batch.Queue(lockedQuery, quote(t.Name), t.OID, t.LeafOIDs(), writers).QueryRow(func(row pgx.Row) error {
+	batch.Queue(lockedQuery, quote(t.Name), t.OID, t.LeafOIDs(), writers, tree).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&wal, &unchanged, &files, &locked.Pages)
 	})
 	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
@@ -65,6 +72,14 @@ func (t *Table) CheckLocked(ctx context.Context, conn *pgx.Conn) (locked Locked,
 	locked.Files = fmt.Sprintf("%.8x", sha256.Sum256([]byte(files)))
 	locked.WAL, err = unbottle.ParseLSN(wal)
 	return locked, err
+}
+
+func (r *Relation) tree() []uint32 {
+	oids := []uint32{r.OID}
+	for _, child := range r.children {
+		oids = append(oids, child.tree()...)
+	}
+	return oids
 }
 
 // The operator is the index's own equality, and the type is the column's without its

@@ -2,6 +2,7 @@ package pgcatalog
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -22,6 +23,9 @@ func (t *Table) ReadFilters(ctx context.Context, conn *pgx.Conn) error {
 		// It is NULL once the table is dropped, which the query will then report.
 		var filter string
 		err := conn.QueryRow(ctx, "SELECT coalesce(pg_get_expr(prqual, prrelid), 'false') FROM pg_publication_rel WHERE oid = $1", l.filterEntry).Scan(&filter)
+		if errors.Is(err, pgx.ErrNoRows) {
+			return fmt.Errorf("the row filter of %s has changed: %w", t.Name, ErrMigrated)
+		}
 		if err != nil {
 			return err
 		}

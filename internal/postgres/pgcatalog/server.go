@@ -79,9 +79,9 @@ func (s Server) Problems() (problems []error) {
 		problems = append(problems, errors.New("synchronous_standby_names matches every connection or this one, so commits "+
 			"would wait for Kafka in place of a standby: list the real standbys by name in it"))
 	}
-	if s.senders < 2 {
-		problems = append(problems, fmt.Errorf("max_wal_senders is %d, and a producer needs two: "+
-			"run ALTER SYSTEM SET max_wal_senders = 10 and restart Postgres", s.senders))
+	if s.senders == 0 {
+		problems = append(problems, errors.New("max_wal_senders is 0, and a producer needs one: "+
+			"run ALTER SYSTEM SET max_wal_senders = 10 and restart Postgres"))
 	}
 	return problems
 }

@@ -140,6 +140,12 @@ func (t *Table) FullIdentity() bool {
 	return !slices.ContainsFunc(t.Leaves, func(l *Leaf) bool { return l.Identity != "f" })
 }
 
+// KeyUnsent reports whether the stream marks no column as the key: under
+// REPLICA IDENTITY NOTHING, or via a root that lacks its partitions' key.
+func (t *Table) KeyUnsent() bool {
+	return slices.ContainsFunc(t.Leaves, func(l *Leaf) bool { return l.Sender.Identity == "n" || len(l.Sender.Key) == 0 })
+}
+
 // Relations lists the OIDs under which the table's changes can arrive.
 func (t *Table) Relations() []uint32 {
 	oids := []uint32{t.OID}

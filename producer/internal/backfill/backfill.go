@@ -63,14 +63,15 @@ type Backfills struct {
 	// reads has those of all tables, oldest first.
 	reads []*Read
 	// queuing has the tables with keys that are queued or being read.
-	queuing map[*table]bool
+	queuing      map[*table]bool
+	keysWentLast bool
 }
 
 // table is one backfill. Its Progress says what has been placed.
 type table struct {
 	Table
 	isBusy bool
-	reads  []*Read // which are placed in this order
+	reads  []*Read // oldest first
 
 	// measured is what the reads have found, and nextPage where the next one starts.
 	measured wire.Progress
@@ -129,6 +130,9 @@ func (b *Backfills) Complete(name unbottle.TableName) bool {
 	return t != nil && !t.isBusy
 }
 
+// unread reports whether all its pages are yet to be read, and so no key need be queued.
+func (t *table) unread() bool { return t.Progress.Files == "" && len(t.reads) == 0 }
+
 // review keeps the lists of tables right after a change to one.
 func (b *Backfills) review(t *table) {
 	queuing := !t.queue.empty() || slices.ContainsFunc(t.reads, (*Read).byKeys)
@@ -156,7 +160,9 @@ func without[T comparable](list []T, item T) []T {
 // else upTo. The queue is kept nowhere else.
 func (b *Backfills) Unconfirmed(upTo unbottle.LSN) unbottle.LSN {
 	for t := range b.queuing {
-		upTo = t.queue.oldest(upTo)
+		if !t.queue.empty() {
+			upTo = min(upTo, t.queue.since())
+		}
 		for _, r := range t.reads {
 			if r.byKeys() {
 				upTo = min(upTo, r.batch.since)
@@ -169,7 +175,7 @@ func (b *Backfills) Unconfirmed(upTo unbottle.LSN) unbottle.LSN {
 // Stalled says which backfills are not getting anywhere, and why.
 func (b *Backfills) Stalled(now time.Time) (stalled []wire.StalledTable) {
 	for _, t := range b.busy {
-		if t.trouble.reason != "" && now.Sub(t.trouble.since) >= StalledAfter {
+		if t.stalled(now) {
 			stalled = append(stalled, wire.StalledTable{Table: t.Name, Reason: t.trouble.reason})
 		}
 	}

@@ -149,8 +149,7 @@ func (r *run) play() error {
 }
 
 func (r *run) open() {
-	shelf := func(b []byte) (func() ([]byte, error), error) { return func() ([]byte, error) { return b, nil }, nil }
-	r.rules = backfill.New(backfill.Limits{Readers: 3, ChunkBytes: 8 << 13, WaitingBytes: 100 << 13, WindowBytes: 900, BatchKeys: 3}, shelf)
+	r.rules = backfill.New(backfill.Limits{Readers: 3, ChunkBytes: 8 << 13, WaitingBytes: 100 << 13, WindowBytes: 900, BatchKeys: 3}, inMemory)
 	r.table.Progress = r.marked.progress
 	r.rules.Open(r.table)
 }

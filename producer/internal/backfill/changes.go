@@ -58,7 +58,7 @@ func (b *Backfills) Changed(name unbottle.TableName, c Change, now func() time.T
 		return nil
 	case len(t.Key) == 0 && (hasGap(c.Before) || hasGap(c.After) || c.Before == nil && !c.Insert):
 		return ErrUncountable
-	case len(t.reads) == 0 && !hasGap(c.After):
+	case t.unread(), len(t.reads) == 0 && !hasGap(c.After):
 		return nil
 	}
 	var keys []keyChange
@@ -87,7 +87,7 @@ func (b *Backfills) Changed(name unbottle.TableName, c Change, now func() time.T
 // Repeated queues again what a change queued before a crash, or may have. Its row
 // had a gap, and has this key.
 func (b *Backfills) Repeated(name unbottle.TableName, commit unbottle.LSN, key Row) error {
-	if t := b.tables[name]; t != nil && len(t.Key) > 0 {
+	if t := b.tables[name]; t != nil && len(t.Key) > 0 && !t.unread() {
 		return b.enqueue(t, pack(key), commit)
 	}
 	return nil

@@ -21,6 +21,7 @@ type keyQueue struct {
 	closed []batch
 	open   batch
 	inOpen map[string]bool
+	length int
 	// whole has some keys whose records have all their values, so that a row which is
 	// updated all the time is read only once.
 	whole map[string]bool
@@ -33,18 +34,16 @@ type batch struct {
 	fetch func() ([]byte, error) // set while the keys are on the shelf
 }
 
-func (q *keyQueue) empty() bool { return len(q.open.keys) == 0 && !q.backlogged() }
+func (q *keyQueue) empty() bool { return q.length == 0 }
 
 func (q *keyQueue) backlogged() bool { return len(q.closed) > 0 }
 
-func (q *keyQueue) oldest(upTo unbottle.LSN) unbottle.LSN {
-	switch {
-	case q.backlogged():
-		return min(upTo, q.closed[0].since)
-	case !q.empty():
-		return min(upTo, q.open.since)
+// since returns the first commit that has a key in the queue, which is not empty.
+func (q *keyQueue) since() unbottle.LSN {
+	if q.backlogged() {
+		return q.closed[0].since
 	}
-	return upTo
+	return q.open.since
 }
 
 func (q *keyQueue) add(key string, commit unbottle.LSN, batchKeys int, shelf Shelf) error {
@@ -58,6 +57,7 @@ func (q *keyQueue) add(key string, commit unbottle.LSN, batchKeys int, shelf She
 	}
 	q.open.keys = append(q.open.keys, key)
 	q.inOpen[key] = true
+	q.length++
 	if len(q.open.keys) < batchKeys {
 		return nil
 	}
@@ -92,6 +92,7 @@ func (q *keyQueue) take(most int) (batch, error) {
 		first.fetch = nil
 	}
 	count := min(most, len(first.keys))
+	q.length -= count
 	taken := batch{since: first.since, keys: first.keys[:count]}
 	if first.keys = first.keys[count:]; len(first.keys) == 0 {
 		q.closed = slices.Delete(q.closed, 0, 1)
@@ -99,7 +100,10 @@ func (q *keyQueue) take(most int) (batch, error) {
 	return taken, nil
 }
 
-func (q *keyQueue) putBack(taken batch) { q.closed = slices.Insert(q.closed, 0, taken) }
+func (q *keyQueue) putBack(taken batch) {
+	q.closed = slices.Insert(q.closed, 0, taken)
+	q.length += len(taken.keys)
+}
 
 func (q *keyQueue) noteWhole(key string) {
 	if q.whole == nil || len(q.whole) >= maxWhole {

@@ -1,6 +1,6 @@
 package backfill
 
-// Which reads to make, and when their rows may be written.
+// What becomes of a read, and when its rows may be written.
 
 import (
 	"slices"
@@ -17,8 +17,6 @@ const (
 	growth = 8
 	// pageBytes is Postgres's usual page size. Another only shifts a chunk's size.
 	pageBytes = 8192
-	// maxReads bounds those that wait for the stream, however small they are.
-	maxReads = 512
 )
 
 // Read is one snapshot's worth of a table: the rows with these Keys, or else those
@@ -58,94 +56,6 @@ func (r *Read) Whole() bool { return !r.byKeys() && r.End == 0 }
 // Dropped reports whether its rows are no longer wanted.
 func (r *Read) Dropped() bool { return r.dropped }
 
-// Next returns a read to start now, or nil. Tables of the lowest rank take turns.
-func (b *Backfills) Next(now time.Time, rank func(unbottle.TableName) int) (*Read, error) {
-	var running, whole int
-	var waiting int64
-	for _, r := range b.reads {
-		waiting += r.bytes
-		if !r.fetched {
-			running++
-			if r.Whole() {
-				whole++
-			}
-		}
-	}
-	if running >= b.limits.Readers || waiting >= b.limits.WaitingBytes || len(b.reads) >= maxReads {
-		return nil, nil
-	}
-	var next *table
-	var nextRank int
-	mayReadWhole := whole < max(1, b.limits.Readers-1) // so that no table waits for them
-	for _, t := range b.busy {
-		if now.Before(t.trouble.notBefore) || !t.wantsKeys() && !t.wantsPages(mayReadWhole) {
-			continue
-		}
-		if r := rank(t.Name); next == nil || r < nextRank {
-			next, nextRank = t, r
-		}
-		if nextRank == 0 {
-			break
-		}
-	}
-	if next == nil {
-		return nil, nil
-	}
-	r, err := next.nextRead()
-	if err != nil {
-		return nil, err
-	}
-	b.busy = append(without(b.busy, next), next)
-	b.reads = append(b.reads, r)
-	next.reads = append(next.reads, r)
-	return r, nil
-}
-
-// wantsKeys lets a few keys gather while others are being read, or a steady
-// trickle of them would keep the pages from their turn.
-func (t *table) wantsKeys() bool {
-	return t.queue.backlogged() || !t.queue.empty() && !slices.ContainsFunc(t.reads, (*Read).byKeys)
-}
-
-func (t *table) wantsPages(mayReadWhole bool) bool {
-	idle := !slices.ContainsFunc(t.reads, func(r *Read) bool { return !r.byKeys() })
-	switch {
-	case t.Progress.Done():
-		return false
-	case !t.byPages():
-		return idle && mayReadWhole
-	}
-	return idle || t.sized && t.nextPage < t.measured.Pages
-}
-
-// byPages is false without a key, since a row that moves would be counted twice.
-func (t *table) byPages() bool { return t.ByPages && len(t.Key) > 0 }
-
-func (t *table) nextRead() (r *Read, err error) {
-	r = &Read{Table: t.Name, table: t}
-	switch {
-	case t.wantsKeys():
-		if r.batch, err = t.queue.take(int(t.keysPerRead)); err != nil {
-			return nil, err
-		}
-		for _, key := range r.batch.keys {
-			r.Keys = append(r.Keys, unpack(key))
-		}
-		r.window = newMergeWindow(t, r.batch.keys)
-	case len(t.Key) == 0:
-		r.Empties = true
-		r.window = &countWindow{}
-		t.Progress.Rows = 0
-	case t.byPages():
-		r.First, r.End = t.nextPage, t.nextPage+t.pagesPerRead
-		t.nextPage = r.End
-		fallthrough
-	default:
-		r.window = &skipWindow{table: t, since: t.touched.changes}
-	}
-	return r, nil
-}
-
 // Started notes what a read has found. The table's size counts only from the first,
 // since rows that go to later pages are in the stream.
 func (b *Backfills) Started(r *Read, view View, now time.Time) {
@@ -162,7 +72,7 @@ func (b *Backfills) Started(r *Read, view View, now time.Time) {
 		t.Progress = wire.Progress{EstimatedRows: t.Progress.EstimatedRows}
 		t.nextPage = 0
 		t.sized = false
-		t.trouble.failed(reasonRewritten, now)
+		t.failed(reasonRewritten, now)
 		return
 	}
 	r.view = &view
@@ -195,7 +105,11 @@ func (b *Backfills) Failed(r *Read, reason string, now time.Time) {
 	b.dropReads(t, slices.Index(t.reads, r))
 	t.pagesPerRead = max(1, t.pagesPerRead/growth)
 	t.keysPerRead = max(1, t.keysPerRead/growth)
-	t.trouble.failed(reason, now)
+	t.failed(reason, now)
+	if t.unread() {
+		t.queue = keyQueue{}
+		b.review(t)
+	}
 }
 
 // dropReads takes back a table's reads from the nth on.
@@ -224,10 +138,11 @@ func (b *Backfills) Awaited() (wal unbottle.LSN) {
 }
 
 // Placeable returns the reads whose rows may be written now that the stream has
-// passed every commit before reached. Their windows then hold all that they saw.
+// passed every commit before reached. Their windows then hold all that they saw. Pages
+// go in their order, so that progress is one number.
 func (b *Backfills) Placeable(reached unbottle.LSN) (reads []*Read) {
 	for _, r := range b.reads {
-		if r == r.table.reads[0] && r.view != nil && r.view.WAL <= reached {
+		if r.view != nil && r.view.WAL <= reached && (r.byKeys() || r == r.table.firstOfPages()) {
 			reads = append(reads, r)
 		}
 	}
@@ -247,8 +162,7 @@ func (r *Read) Place(row Row) Row {
 // must be written before the table's new progress is.
 func (b *Backfills) Finish(r *Read, now time.Time) []Row {
 	t := r.table
-	t.reads = t.reads[1:]
-	b.reads = without(b.reads, r)
+	t.reads, b.reads = without(t.reads, r), without(b.reads, r)
 	t.forgetTouched()
 	if !r.byKeys() {
 		t.Progress.Files, t.Progress.Pages = t.measured.Files, t.measured.Pages
@@ -258,11 +172,7 @@ func (b *Backfills) Finish(r *Read, now time.Time) []Row {
 		}
 	}
 	b.review(t)
-	if t.isBusy && t.Progress.Done() && !t.queue.backlogged() {
-		t.trouble.note(reasonHotKeys, now)
-	} else {
-		t.trouble = trouble{}
-	}
+	t.finished(now)
 	return r.window.rest(r.view)
 }
 

@@ -22,20 +22,39 @@ const (
 type trouble struct {
 	reason string
 	since  time.Time
+	// rows is as far as it has got, and shortest the least that was queued after its last page.
+	rows     int64
+	shortest *int
 	// After a failure, the next read waits.
 	pause     time.Duration
 	notBefore time.Time
 }
 
-func (t *trouble) note(reason string, now time.Time) {
-	if t.reason == "" {
-		t.since = now
+func (t *table) note(reason string, now time.Time) {
+	if t.trouble.reason == "" {
+		t.trouble.since = now
 	}
-	t.reason = reason
+	t.trouble.reason, t.trouble.rows = reason, max(t.trouble.rows, t.Progress.Rows)
 }
 
-func (t *trouble) failed(reason string, now time.Time) {
+func (t *table) failed(reason string, now time.Time) {
 	t.note(reason, now)
-	t.pause = min(max(2*t.pause, firstPause), maxPause)
-	t.notBefore = now.Add(t.pause)
+	t.trouble.pause = min(max(2*t.trouble.pause, firstPause), maxPause)
+	t.trouble.notBefore = now.Add(t.trouble.pause)
+}
+
+// finished follows a read's end. After the last page, only a shorter queue is progress.
+func (t *table) finished(now time.Time) {
+	switch shortest := t.trouble.shortest; {
+	case !t.isBusy || !t.Progress.Done():
+		t.trouble = trouble{}
+	case shortest == nil || t.queue.length < *shortest:
+		t.trouble = trouble{shortest: new(t.queue.length)}
+	default:
+		t.note(reasonHotKeys, now)
+	}
+}
+
+func (t *table) stalled(now time.Time) bool {
+	return t.trouble.reason != "" && now.Sub(t.trouble.since) >= StalledAfter && t.Progress.Rows <= t.trouble.rows
 }

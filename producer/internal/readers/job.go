@@ -19,8 +19,10 @@ const (
 	pieceRows  = 8 << 10
 	// HeldBytes is how much of a read may wait to be taken, and so twice a chunk's size.
 	HeldBytes = 8 << 20
-	// patience is how long a chunk that is larger may keep its snapshot while it waits.
-	patience = 2 * time.Second
+	// A read that is larger keeps its snapshot while it waits, but only for so long. A
+	// whole table's has more to lose.
+	chunkPatience = 2 * time.Second
+	wholePatience = time.Minute
 	// pageBytes is what a page costs of the rate, however little it holds.
 	pageBytes = 8192
 )
@@ -102,16 +104,15 @@ func (j *Job) Write(line []byte) (int, error) {
 	if len(j.piece) < pieceBytes && j.rows < pieceRows {
 		return len(line), nil
 	}
-	ctx := j.ctx
+	patience := chunkPatience
 	if j.whole() {
-		if err := j.pool.pay(ctx, int64(len(j.piece))); err != nil {
+		patience = wholePatience
+		if err := j.pool.pay(j.ctx, int64(len(j.piece))); err != nil {
 			return 0, err
 		}
-	} else {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, patience, errUnplaced)
-		defer cancel()
 	}
+	ctx, cancel := context.WithTimeoutCause(j.ctx, patience, errUnplaced)
+	defer cancel()
 	return len(line), j.handOver(ctx)
 }
 

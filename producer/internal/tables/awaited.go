@@ -4,7 +4,6 @@ package tables
 // table as it is now, and those who wrote to it unpublished have ended.
 
 import (
-	"fmt"
 	"slices"
 	"time"
 
@@ -33,6 +32,7 @@ type awaited struct {
 // await has a table's backfill begin, or begin again for this reason.
 func (t *Tables) await(name unbottle.TableName, reason string) *awaited {
 	if t.hasBackfill(name) {
+		t.setBack(name, reason)
 		t.close(name)
 		t.events = append(t.events, Event{Abandoned, name, reason})
 	}
@@ -78,6 +78,7 @@ func (t *Tables) follow(name unbottle.TableName, earlier view) {
 		t.renew(name)
 	case table == nil:
 	case table.OID != a.source.OID, reshaped(table, a.storage), findGap(t.seen.Look, table, a.storage).reason != "":
+		t.setBack(name, "it was altered or truncated before its backfill could begin")
 		t.renew(name)
 	default:
 		a.source, a.storage = table, t.describe(table, a.storage, t.seen.wal)
@@ -135,17 +136,6 @@ func (t *Tables) SawWriters(running map[uint32][]pgcatalog.Writer, now time.Time
 			return !slices.ContainsFunc(writers, func(w pgcatalog.Writer) bool { return w.XID == first.XID })
 		})
 	}
-}
-
-// HeldUp lists the tables that have been waiting for a writer since before a time.
-func (t *Tables) HeldUp(before time.Time) (stalled []wire.StalledTable) {
-	for name, a := range t.awaited {
-		if len(a.writers) > 0 && a.polledAt.Before(before) {
-			stalled = append(stalled, wire.StalledTable{Table: name, Reason: fmt.Sprintf(
-				"%s may have written to it before it was published: let that end, or end it", a.writers[0])})
-		}
-	}
-	return stalled
 }
 
 func (t *Tables) passed(name unbottle.TableName, reached unbottle.LSN) bool {

@@ -51,7 +51,9 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	if table.OID != sent.OID {
 		route.arrange(table)
 	}
-	if sent.FullIdentity { // Postgres then does not say which columns are the key
+	// Under FULL, Postgres marks every column as the key.
+	keyUnsent := sent.FullIdentity || len(sent.Key) == 0 && table.KeyUnsent()
+	if keyUnsent {
 		route.Key = table.Key
 	}
 	isDropped := func(c pgcatalog.Column) bool { return !slices.Contains(table.ColumnNames(), c.Name) }
@@ -59,7 +61,7 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	case t.isVoid(name):
 	case table.OID == sent.OID && sent.Name != name:
 		t.goStale(name, fmt.Sprintf("it was written to under the name %s", sent.Name))
-	case sent.FullIdentity && len(table.Key) > 0 && commit < stored.KeySettledAt:
+	case keyUnsent && len(table.Key) > 0 && commit < stored.KeySettledAt:
 		t.goStale(name, "it has a new key, which rows that are still in the stream may not keep to")
 	case !sentAsNamed(sent.Columns, commit, t.seen.Catalog.Relation(sent.OID), table, stored):
 		t.report(name, rewrite("it was written to with columns that have since been renamed, retyped or replaced"))

@@ -34,6 +34,7 @@ import (
 //	begin [at=LSN]             begins what may begin once the stream is there
 //	end [at=LSN] [TABLE …]     ends what may end while those tables are incomplete
 //	snapshot [all]             is the last four, with no one in the way
+//	stalled                    prints the tables that are not getting anywhere
 //	mark                       prints the next mark's lists
 //	restart [released] [exclude=TABLE]  goes on from the stored state, as the first release would have written it
 //
@@ -43,7 +44,7 @@ func TestScenarios(t *testing.T) {
 		var s script
 		commands := map[string]func(*testing.T, *datadriven.TestData) []string{
 			"start": s.start, "look": s.look, "change": s.change, "truncate": s.truncate, "snapshot": s.snapshot, "restart": s.restart,
-			"seed": s.seed, "request": s.request, "writers": s.writers, "begin": s.begin, "end": s.end, "mark": s.mark,
+			"seed": s.seed, "request": s.request, "writers": s.writers, "begin": s.begin, "end": s.end, "mark": s.mark, "stalled": s.stalled,
 		}
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
 			lines := commands[d.Cmd](t, d)
@@ -145,7 +146,7 @@ func (s *script) request(_ *testing.T, d *datadriven.TestData) []string {
 	return nil
 }
 
-func (s *script) writers(t *testing.T, d *datadriven.TestData) (lines []string) {
+func (s *script) writers(t *testing.T, d *datadriven.TestData) []string {
 	running := map[uint32][]pgcatalog.Writer{}
 	for _, arg := range d.CmdArgs {
 		for _, xid := range arg.Vals {
@@ -153,7 +154,11 @@ func (s *script) writers(t *testing.T, d *datadriven.TestData) (lines []string) 
 		}
 	}
 	s.tables.SawWriters(running, time.Unix(1, 0))
-	for _, stalled := range s.tables.HeldUp(time.Unix(2, 0)) {
+	return s.stalled(t, d)
+}
+
+func (s *script) stalled(*testing.T, *datadriven.TestData) (lines []string) {
+	for _, stalled := range s.tables.Stalled(time.Unix(2, 0)) {
 		lines = append(lines, stalled.Table.Name+": "+stalled.Reason)
 	}
 	return lines

@@ -75,6 +75,9 @@ func (t *Tables) owed(name unbottle.TableName) bool {
 	return t.stale.has(name) || t.joining.has(name) || t.requested.has(name)
 }
 
+// OnlyRestated reports whether no running consumer needs a table's backfill.
+func (t *Tables) OnlyRestated(name unbottle.TableName) bool { return !t.owed(name) }
+
 // Rank is lowest for the tables that mirrors wait for, and highest for those that
 // are only restated.
 func (t *Tables) Rank(name unbottle.TableName) int {
@@ -230,6 +233,7 @@ func (t *Tables) replace(table wire.LiveTable, prefix []byte) wire.CopiedTable {
 
 func (t *Tables) settle(name unbottle.TableName) {
 	delete(t.awaited, name)
+	delete(t.setbacks, name)
 	t.stale.remove(name)
 	t.joining.remove(name)
 	t.requested.remove(name)

@@ -42,6 +42,7 @@ type Tables struct {
 	// A table that needs a snapshot is first awaited, and then has a backfill.
 	awaited   map[unbottle.TableName]*awaited
 	backfills map[unbottle.TableName]wire.Backfill
+	setbacks  map[unbottle.TableName]setbacks
 	// While seeding, every table is joining, and consumers still have the former ones.
 	seeding bool
 	former  map[unbottle.TableName]wire.LiveTable
@@ -111,6 +112,7 @@ func (t *Tables) forgetTables() {
 	t.live, t.former = map[unbottle.TableName]wire.LiveTable{}, map[unbottle.TableName]wire.LiveTable{}
 	t.liveByOID = map[uint32]unbottle.TableName{}
 	t.awaited, t.backfills = map[unbottle.TableName]*awaited{}, map[unbottle.TableName]wire.Backfill{}
+	t.setbacks = map[unbottle.TableName]setbacks{}
 	t.stale, t.incomplete, t.joining = nameSet{}, nameSet{}, nameSet{}
 }
 
