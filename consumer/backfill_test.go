@@ -48,6 +48,25 @@ func TestJoiningTableIsHiddenUntilItsSnapshot(t *testing.T) {
 	byName.expect(snapshot, "140 +c5")
 }
 
+func TestAPositionKeepsItsJoiningTablesAfterTheirSnapshot(t *testing.T) {
+	l := newLog(t)
+	l.joining = names("c")
+	l.begin("c")
+	l.commit(ins("a", 2)).mark()
+	at := l.read(consumer.Config{}).expect(firstSnapshot, "100 joining:c +a2").Position
+	l.end(nil)
+
+	c := l.consumer(consumer.Config{Start: consumer.FromPosition(at)})
+	_, joining, err := preload.AwaitedAt(bounded(t), struct{ *consumer.Consumer }{c}, at)
+	require.NoError(t, err)
+	require.Equal(t, names("c"), joining)
+	for txn, err := range c.Follow(bounded(t), unbottle.Position{}) {
+		require.NoError(t, err)
+		require.Equal(t, []any{true, at, names("c")}, []any{txn.Idle, txn.Position, txn.Joining})
+		break
+	}
+}
+
 func TestSeedingDeliversNothingUntilItsSnapshot(t *testing.T) {
 	l := newLog(t)
 	l.commit(ins("a", 2)).mark()

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/assemble"
 	"github.com/unbottle/unbottle/consumer/internal/fetch"
 	"github.com/unbottle/unbottle/consumer/internal/fold"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
@@ -21,6 +22,15 @@ func init() {
 			return preloader{c, &backfillSizes{}}
 		}
 		return nil
+	}
+	preload.AwaitedAt = func(ctx context.Context, source any, at unbottle.Position) (stale, joining []unbottle.TableName, err error) {
+		var point assemble.Point
+		if c, ok := source.(interface {
+			pointAt(context.Context, unbottle.Position) (assemble.Point, error)
+		}); ok {
+			point, err = c.pointAt(ctx, at)
+		}
+		return point.Stale, point.Joining, err
 	}
 }
 
@@ -72,6 +82,8 @@ func (p preloader) read(ctx context.Context, work func(context.Context, *fetch.R
 	return err
 }
 
+func (p preloader) Subscribes(table unbottle.TableName) bool { return p.subscription.Has(table) }
+
 func (p preloader) Open(ctx context.Context) (listing preload.Listing, err error) {
 	err = p.read(ctx, func(ctx context.Context, reader *fetch.Reader) error {
 		var head *wire.Mark
@@ -121,19 +133,14 @@ func (p preloader) EndedBy(ctx context.Context, snapshot unbottle.Position) (lis
 				return err
 			})
 		}
-		var mark *wire.Mark
-		err := p.client.Retry(ctx, "reading a snapshot's mark", func() error {
-			start, err := p.locatePosition(ctx, reader.Conn(), snapshot)
-			mark = start.Mark
-			return err
-		})
+		point, err := p.pointAt(ctx, snapshot)
 		if err != nil {
 			return err
 		}
-		if mark.Snapshot == nil {
+		if point.Mark.Snapshot == nil {
 			return retry.Permanentf("%w: no snapshot was delivered with the position %s", unbottle.ErrPositionMismatch, snapshot)
 		}
-		listing, err = p.list(ctx, reader, mark, mark.Snapshot.Tables)
+		listing, err = p.list(ctx, reader, point.Mark, point.Mark.Snapshot.Tables)
 		return err
 	})
 	return listing, err

@@ -126,6 +126,18 @@ func (c *Consumer) locatePosition(ctx context.Context, conn *fetch.Conn, p unbot
 	return assemble.Start{Mark: mark, LSN: p.LSN(), Resumed: true}, nil
 }
 
+// pointAt reads what a position's mark says about it.
+func (c *Consumer) pointAt(ctx context.Context, p unbottle.Position) (point assemble.Point, err error) {
+	err = c.client.Retry(ctx, "reading a position's mark", func() error {
+		start, err := c.locatePosition(ctx, c.client.Conn(), p)
+		if err == nil {
+			point = assemble.PointAt(start.Mark, start.LSN, c.subscription)
+		}
+		return err
+	})
+	return point, err
+}
+
 func (c *Consumer) locateSnapshot(ctx context.Context, conn *fetch.Conn, head *wire.Mark) (assemble.Start, error) {
 	if head.BaseAt == wire.None {
 		return assemble.Start{}, retry.Permanentf("namespace %s has no snapshot yet: let the producer finish its first", c.config.Namespace)

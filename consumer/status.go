@@ -44,7 +44,7 @@ type Status struct {
 	HeldBackBy *PartitionStatus `json:"held_back_by"`
 	// Stale lists the tables that await a snapshot; see [unbottle.Transaction].
 	Stale []unbottle.TableName `json:"stale"`
-	// Joining lists the tables that a later snapshot will bring, as of Head.
+	// Joining lists the tables that a later snapshot will bring. Both are as of Position.
 	Joining []unbottle.TableName `json:"joining,omitempty"`
 	// Snapshot is set while one is being delivered.
 	Snapshot *SnapshotStatus `json:"snapshot"`
@@ -115,19 +115,12 @@ type origin struct {
 	stateAt  int64
 	slot     string
 	upstream map[string][]unbottle.TableName
-	joining  []unbottle.TableName
 }
 
 func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
 	delivered := map[unbottle.TableName]bool{}
-	for _, live := range state.Tables {
+	for _, live := range slices.Concat(state.Tables, state.Joining) {
 		delivered[live.Table] = c.subscription.Has(live.Table)
-	}
-	var joining []unbottle.TableName
-	for _, live := range state.Joining {
-		if delivered[live.Table] = c.subscription.Has(live.Table); delivered[live.Table] {
-			joining = append(joining, live.Table)
-		}
 	}
 	upstream := map[string][]unbottle.TableName{}
 	for slot, tables := range state.Upstream {
@@ -137,7 +130,7 @@ func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
 			}
 		}
 	}
-	c.origin.Store(&origin{head.StateAt, state.Slot, upstream, joining})
+	c.origin.Store(&origin{head.StateAt, state.Slot, upstream})
 }
 
 func (c *Consumer) status() Status {
@@ -146,7 +139,7 @@ func (c *Consumer) status() Status {
 	origin := c.origin.Load()
 	s := Status{
 		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream),
-		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: slices.Clone(origin.joining), Active: report.Watermarks != nil,
+		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: at.Joining, Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
 		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),

@@ -21,6 +21,22 @@ func init() {
 		}
 		return ofConsumer(source)
 	}
+	atConsumer := preload.AwaitedAt
+	preload.AwaitedAt = func(ctx context.Context, source any, at unbottle.Position) (stale, joining []unbottle.TableName, err error) {
+		b, ok := source.(*backfills)
+		if !ok {
+			return atConsumer(ctx, source, at)
+		}
+		for txn, err := range b.Follow(ctx, unbottle.Position{}) {
+			if err != nil {
+				return nil, nil, err
+			}
+			if txn.Position == at {
+				return txn.Stale, txn.Joining, nil
+			}
+		}
+		return nil, nil, unbottle.ErrPositionMismatch
+	}
 }
 
 // backfills is a lab's source with backfills, each step of which is a mark. Its
@@ -29,6 +45,8 @@ type backfills struct {
 	*lab
 	// reading is locked to keep Records waiting.
 	reading sync.RWMutex
+	// leftOut is a table that is not subscribed to.
+	leftOut unbottle.TableName
 
 	mu      sync.Mutex
 	seeding bool
@@ -112,6 +130,8 @@ func (b *backfills) expectNoFallback() {
 	b.Helper()
 	require.False(b, b.logged("row by row") || b.logged("beside the stream failed"))
 }
+
+func (b *backfills) Subscribes(table unbottle.TableName) bool { return table != b.leftOut }
 
 func (b *backfills) Open(context.Context) (preload.Listing, error) {
 	b.mu.Lock()

@@ -2,7 +2,6 @@ package pgsink
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"time"
 
@@ -65,8 +64,9 @@ func (m *mirrorer) settleAside(ctx context.Context, session *sinkstate.Session) 
 	return err == nil
 }
 
-func (m *mirrorer) catchUp(ctx context.Context, session *sinkstate.Session, limited bool) (sinkstate.Restart, error) {
+func (m *mirrorer) catchUp(ctx context.Context, session *sinkstate.Session, limit *limit) (sinkstate.Restart, error) {
 	m.resumed = nil
+	limited := limit.lsn() != 0
 	if m.aside == nil || m.aside.turn.Err() != nil || limited {
 		m.closeAside()
 		if err := session.EvictAside(ctx); err != nil {
@@ -76,61 +76,71 @@ func (m *mirrorer) catchUp(ctx context.Context, session *sinkstate.Session, limi
 			m.startAside(ctx)
 		}
 	}
-	owed, err := m.owed(ctx, session)
-	if err != nil || len(owed) == 0 {
+	owed, unrepaired, err := m.owed(ctx, session)
+	if err != nil {
 		return "", err
 	}
-	deferrals, err := readDeferrals(ctx, m.backfills, owed)
-	if err == nil && m.aside != nil && time.Since(m.failedAt) > asidePause {
-		m.resumed = deferrals
-		m.aside.add(deferrals...)
-		return "", nil
+	limit.unsettled = unrepaired
+	inline := m.aside == nil || time.Since(m.failedAt) <= asidePause
+	for _, tables := range owed {
+		var restart sinkstate.Restart
+		d, err := readDeferral(ctx, m.backfills, tables)
+		if err == nil && inline {
+			restart, err = m.settleInline(ctx, session, d)
+		}
+		if isLost(err) {
+			for _, table := range tables {
+				m.log.Warn("a table that was being loaded needs another snapshot", "table", table.Table.String(), "error", err)
+				m.stale.tables.addRepair(table.Table)
+			}
+			return settleDeferred, nil
+		}
+		if inline || err != nil {
+			return restart, err
+		}
+		m.resumed = append(m.resumed, d)
 	}
-	var restart sinkstate.Restart
-	if err == nil {
-		restart, err = m.settleInline(ctx, session, deferrals)
+	if len(m.resumed) > 0 {
+		m.aside.add(m.resumed...)
 	}
-	if _, lost := errors.AsType[*unbottle.DataLossError](err); !lost && !errors.Is(err, errNotRepeated) && !errors.Is(err, unbottle.ErrPositionMismatch) {
-		return restart, err
-	}
-	for _, table := range owed {
-		m.log.Warn("a table that was being loaded needs another snapshot", "table", table.Table.String(), "error", err)
-		m.stale.tables.addRepair(table.Table)
-	}
-	return settleDeferred, nil
+	return "", nil
 }
 
-// owed lists the deferred tables, but for those that await another snapshot. It forgets
-// those whose snapshot does not lie behind the position, since someone has moved that.
-func (m *mirrorer) owed(ctx context.Context, session *sinkstate.Session) (owed []sinkstate.Deferred, err error) {
+// owed lists the deferred tables by their snapshot, but for the unrepaired, which await
+// another. It forgets those that are no longer subscribed to, and those whose snapshot
+// does not lie behind the position, since someone has moved that.
+func (m *mirrorer) owed(ctx context.Context, session *sinkstate.Session) (owed map[unbottle.Position][]sinkstate.Deferred, unrepaired bool, err error) {
 	all, err := session.Deferred(ctx)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
+	owed = map[unbottle.Position][]sinkstate.Deferred{}
 	var void []unbottle.TableName
 	for _, table := range all {
 		switch at := session.Position(); {
 		case at.IsZero() || !sameNamespace(at, table.Snapshot) || at.Compare(table.Snapshot) < 0:
 			void = append(void, table.Table)
-		case !m.stale.tables.awaitsRepair(table.Table):
-			owed = append(owed, table)
+		case m.backfills != nil && !m.backfills.Subscribes(table.Table):
+			m.log.Warn("a table that was being loaded is no longer subscribed to, and stays as it is", "table", table.Table.String())
+			void = append(void, table.Table)
+		case m.stale.tables.awaitsRepair(table.Table):
+			unrepaired = true
+		default:
+			owed[table.Snapshot] = append(owed[table.Snapshot], table)
 		}
 	}
-	return owed, session.Undefer(ctx, void)
+	return owed, unrepaired, session.Undefer(ctx, void)
 }
 
-func (m *mirrorer) settleInline(ctx context.Context, session *sinkstate.Session, deferrals []deferral) (sinkstate.Restart, error) {
+func (m *mirrorer) settleInline(ctx context.Context, session *sinkstate.Session, d deferral) (sinkstate.Restart, error) {
 	p, err := m.newPipeline(ctx, session, m.options)
 	if err != nil {
 		return "", err
 	}
 	defer m.progress.loading(p, "", 0)
-	var stopped *stop
-	for i := 0; i < len(deferrals) && stopped == nil; i++ {
-		_, stopped = p.loadDeferred(ctx, deferrals[i])
-	}
+	_, stopped := p.loadDeferred(ctx, d)
 	if stopped == nil {
-		stopped = p.settleAt(ctx, session.Position(), deferrals)
+		stopped = p.settleAt(ctx, session.Position(), []deferral{d})
 	}
 	if stopped == nil {
 		return settleDeferred, nil

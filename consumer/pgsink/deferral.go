@@ -233,30 +233,32 @@ func (p *pipeline) followDeferred(ctx context.Context, snapshot *unbottle.Transa
 	return fail(cmp.Or(ctx.Err(), errNotRepeated))
 }
 
-// readDeferrals lists again the backfills of tables that an earlier pass has deferred.
-func readDeferrals(ctx context.Context, backfills preload.Source, owed []sinkstate.Deferred) (deferrals []deferral, err error) {
+// isLost reports whether only another snapshot can bring a deferred table.
+func isLost(err error) bool {
+	_, lost := errors.AsType[*unbottle.DataLossError](err)
+	return lost || errors.Is(err, errNotRepeated) || errors.Is(err, unbottle.ErrPositionMismatch)
+}
+
+// readDeferral lists again the backfills of tables that an earlier pass has deferred
+// at one snapshot.
+func readDeferral(ctx context.Context, backfills preload.Source, owed []sinkstate.Deferred) (deferral, error) {
 	if backfills == nil {
-		return nil, errNotRepeated
+		return deferral{}, errNotRepeated
 	}
-	listings := map[unbottle.Position]preload.Listing{}
+	ended, err := backfills.EndedBy(ctx, owed[0].Snapshot)
+	if err != nil {
+		return deferral{}, err
+	}
+	d, listed := deferral{owed[0].Snapshot, preload.Listing{Mark: ended.Mark}}, backfillsByName(ended)
 	for _, table := range owed {
-		at := slices.IndexFunc(deferrals, func(d deferral) bool { return d.position == table.Snapshot })
-		if at < 0 {
-			if listings[table.Snapshot], err = backfills.EndedBy(ctx, table.Snapshot); err != nil {
-				return nil, err
-			}
-			at, deferrals = len(deferrals), append(deferrals, deferral{table.Snapshot, preload.Listing{Mark: listings[table.Snapshot].Mark}})
+		if listed[table.Table] == nil {
+			return deferral{}, fmt.Errorf("the snapshot has no backfill of %s: %w", table.Table, errNotRepeated)
 		}
-		listed := listings[table.Snapshot].Backfills
-		i := slices.IndexFunc(listed, func(b *preload.Backfill) bool { return b.Table.TableName == table.Table })
-		if i < 0 {
-			return nil, fmt.Errorf("%s is no longer subscribed to: %w", table.Table, errNotRepeated)
-		}
-		b := *listed[i]
+		b := *listed[table.Table]
 		if b.Standing = preload.Current; table.Joining {
 			b.Standing = preload.Joining
 		}
-		deferrals[at].ended.Backfills = append(deferrals[at].ended.Backfills, &b)
+		d.ended.Backfills = append(d.ended.Backfills, &b)
 	}
-	return deferrals, nil
+	return d, nil
 }

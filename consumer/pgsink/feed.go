@@ -122,10 +122,7 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 
 // covering returns the backfills of just these tables, or nil if one has none.
 func covering(ended preload.Listing, tables []*unbottle.Table) *preload.Listing {
-	byName := map[unbottle.TableName]*preload.Backfill{}
-	for _, b := range ended.Backfills {
-		byName[b.Table.TableName] = b
-	}
+	byName := backfillsByName(ended)
 	ended.Backfills = make([]*preload.Backfill, len(tables))
 	for i, table := range tables {
 		if ended.Backfills[i] = byName[table.TableName]; ended.Backfills[i] == nil {

@@ -218,6 +218,14 @@ func tablesOf(backfills []*preload.Backfill) []*unbottle.Table {
 	return tables
 }
 
+func backfillsByName(listing preload.Listing) map[unbottle.TableName]*preload.Backfill {
+	byName := make(map[unbottle.TableName]*preload.Backfill, len(listing.Backfills))
+	for _, b := range listing.Backfills {
+		byName[b.Table.TableName] = b
+	}
+	return byName
+}
+
 func namesOf(tables []*unbottle.Table) []unbottle.TableName {
 	names := make([]unbottle.TableName, len(tables))
 	for i, table := range tables {

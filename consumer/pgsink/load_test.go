@@ -256,6 +256,25 @@ func TestOtherTablesDoNotWaitForALoad(t *testing.T) {
 			b.expect(allItems, "1a 4was missing 5e 6f 7b 8")
 			b.expectNoFallback()
 		})
+		t.Run(name+" that is no longer subscribed to", func(t *testing.T) {
+			b, stop := deferredLab(t, standing)
+			stop()
+			b.leftOut = items.TableName
+			clear(b.ended)
+			b.Commit(ping(3))
+			require.NoError(t, b.mirror(evolving))
+			b.expect("SELECT count(*), ("+settled+") FROM pings", "3|0")
+			require.True(t, b.logged("no longer subscribed to"))
+		})
+		t.Run(name+" whose backfill is gone, under Until", func(t *testing.T) {
+			b, stop := deferredLab(t, standing)
+			stop()
+			clear(b.ended)
+			b.Snapshot(tables(items), item(1, "z"))
+			b.cfg.Until = 1
+			require.NoError(t, b.mirror(evolving))
+			b.expect(allItems, "1z")
+		})
 		t.Run(name+" whose backfill is gone", func(t *testing.T) {
 			b, stop := deferredLab(t, standing)
 			stop()
@@ -269,6 +288,38 @@ func TestOtherTablesDoNotWaitForALoad(t *testing.T) {
 			b.expect(settled, "0")
 		})
 	}
+}
+
+func TestALostDeferralLeavesTheOthersAlone(t *testing.T) {
+	b, stop := deferredLab(t, preload.Joining)
+	b.step(b.begin(ct.Table("others", "id integer key"), preload.Joining), preload.Read, ct.Row{"id": "1"})
+	lost := b.end()
+	b.await(lost)
+	stop()
+	b.reading.Unlock()
+	delete(b.ended, lost.Position)
+	b.Commit(ping(3))
+	b.startMirror(evolving)
+	b.awaitRows("SELECT table_name FROM unbottle.deferred", "others")
+	b.expect(allItems, "1a 2b 4d 5e 6f")
+	b.eventually("a wait", func() bool { return b.state().Waiting == "a snapshot of [public.others]" })
+}
+
+func TestUntilWaitsForATableThatIsJoiningAtTheSavedPosition(t *testing.T) {
+	l := newLab(t, itemsSchema+pingsSchema)
+	l.withBackfills()
+	l.cfg.Until = l.Snapshot(tables(pings)).Position.LSN() + 1
+	passed := l.Add(unbottle.Transaction{Joining: []unbottle.TableName{items.TableName}}, ping(1))
+	for range 2 { // on passing Until, and on resuming there
+		stop := l.startMirror(plainly)
+		l.await(passed)
+		l.eventually("a wait", func() bool { return l.state().Waiting == "a snapshot of the joining tables [public.items]" })
+		stop()
+	}
+	l.Snapshot(tables(items), item(1, "a"))
+	l.Commit(item(2, "too late"))
+	require.NoError(t, l.mirror(plainly))
+	l.expect(allItems, "1a")
 }
 
 func TestATableStaysReadableWhileItGainsAFilledColumn(t *testing.T) {

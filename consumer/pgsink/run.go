@@ -72,7 +72,7 @@ type runner struct {
 	news chan struct{} // of end.idle
 }
 
-func (r *runner) catchUp(context.Context, *sinkstate.Session, bool) (sinkstate.Restart, error) {
+func (r *runner) catchUp(context.Context, *sinkstate.Session, *limit) (sinkstate.Restart, error) {
 	return "", nil
 }
 

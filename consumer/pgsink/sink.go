@@ -26,8 +26,8 @@ type transactions = iter.Seq2[*unbottle.Transaction, error]
 // applier is where Mirror and Run differ.
 type applier interface {
 	// catchUp does what is owed at the session's position. If the pass has no limit,
-	// it may leave that to apply.
-	catchUp(ctx context.Context, session *sinkstate.Session, limited bool) (sinkstate.Restart, error)
+	// it may leave that to apply. What must wait for a snapshot unsettles the limit.
+	catchUp(ctx context.Context, session *sinkstate.Session, limit *limit) (sinkstate.Restart, error)
 	// apply follows the source from the session's position, until the source ends
 	// or the session cannot go on.
 	apply(ctx context.Context, session *sinkstate.Session, source Source) (passEnd, error)
@@ -170,14 +170,14 @@ func (s *sink) pass(ctx context.Context, a applier) (sinkstate.Restart, error) {
 	s.wasWritable = true
 	s.progress.opened(session)
 	limit := limit{until: s.until, hold: session.Limit()}
-	if restart, err := a.catchUp(ctx, session, limit.lsn() != 0); restart != "" || err != nil {
+	if restart, err := a.catchUp(ctx, session, &limit); restart != "" || err != nil {
 		return restart, err
 	}
-	if limit.done(session.Position()) && !hasJoining(ctx, s.origin) {
+	if s.isDone(ctx, &limit, session.Position()) {
 		return "", nil
 	}
 	s.log.Debug("applying", "position", session.Position().String(), "lsn", session.Position().LSN())
-	end, err := a.apply(ctx, session, limitedSource{s.source, &limit})
+	end, err := a.apply(ctx, session, limitedSource{s, &limit})
 	if end.restart != "" || err != nil {
 		return end.restart, err
 	}

@@ -55,22 +55,14 @@ func checkPosition(txn *unbottle.Transaction, last unbottle.Position) error {
 	return nil
 }
 
-// statusOf asks a source that is a consumer, or embeds one, what it delivers.
-func statusOf(ctx context.Context, source Source) (status consumer.Status) {
+// describeStream asks a source that is a consumer, or embeds one, what it delivers.
+func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
+	var status consumer.Status
 	if c, ok := source.(interface {
 		Status(context.Context) (consumer.Status, error)
 	}); ok {
 		status, _ = c.Status(ctx) // only the head is missing after an error
 	}
-	return status
-}
-
-func hasJoining(ctx context.Context, source Source) bool {
-	return len(statusOf(ctx, source).Joining) > 0
-}
-
-func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
-	status := statusOf(ctx, source)
 	stream.Namespace = status.Namespace
 	stream.Slot, stream.Upstream = status.Slot, status.Upstream
 	stream.Tables = slices.Clone(status.Stale)

@@ -85,10 +85,8 @@ func (a *app) tail(ctx context.Context, cfg consumer.Config, until unbottle.LSN,
 		return err
 	}
 	defer c.Close()
-	if start := c.Position(); until != 0 && !start.IsZero() && start.LSN() >= until {
-		return nil
-	}
 	out, stale := bufio.NewWriterSize(a.stdout, 64<<10), false
+	// A start within the stream comes first as an Idle transaction, which tells what is awaited there.
 	for txn, err := range c.Follow(ctx, unbottle.Position{}) {
 		if err != nil {
 			return err

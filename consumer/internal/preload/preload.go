@@ -15,9 +15,18 @@ import (
 // wraps a consumer may change what it delivers. Package consumer sets it.
 var Of = func(any) Source { return nil }
 
+// AwaitedAt returns the tables that await a snapshot at a position of a
+// *consumer.Consumer, or of what embeds one. Of anything else it knows none.
+// Package consumer sets it.
+var AwaitedAt = func(context.Context, any, unbottle.Position) (stale, joining []unbottle.TableName, err error) {
+	return nil, nil, nil
+}
+
 // Source reads backfills, beside whatever else its consumer does. It keeps to the
 // subscription, rides out outages, and is safe for concurrent use.
 type Source interface {
+	// Subscribes reports whether the subscription has a table.
+	Subscribes(table unbottle.TableName) bool
 	// Open lists the backfills that are open at the last mark, apart from the restated.
 	Open(ctx context.Context) (Listing, error)
 	// EndedBy lists the backfills of the snapshot that was delivered with a position,
