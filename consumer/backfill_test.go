@@ -373,16 +373,15 @@ func TestBackfillIsFetchedOnlyIfItsChangesAreRead(t *testing.T) {
 	require.Equal(t, &consumer.SnapshotStatus{Rows: 2, TotalRows: 2}, status.Snapshot)
 }
 
-func TestPreloadLeavesOutAnAbandonedBackfill(t *testing.T) {
-	l := newLog(t)
-	l.begin("a", "b")
-	l.chunk(nil, ins("a", 1))
-	source := preload.Of(l.consumer(consumer.Config{}))
-	open, err := source.Open(bounded(t))
-	require.NoError(t, err)
-	l.forget("a")
-	l.keyless, l.state.Backfills = true, l.state.Backfills[1:]
-	l.commit(ins("a", 2)).mark()
-	open.Mark = l.chunk(nil, ins("b", 3)).At
-	require.ElementsMatch(t, []string{"a/1=x", "b/3=x"}, preloaded(t, source, open))
+func TestOnlyTheFirstSeedingPrecedesEveryTransaction(t *testing.T) {
+	fresh := newCluster(t)
+	fresh.create(1)
+	for l, first := range map[*testLog]bool{fresh: true, newLog(t): false} {
+		l.seeding = true
+		l.begin("a")
+		l.chunk(nil, ins("a", 1))
+		open, err := preload.Of(l.consumer(consumer.Config{OpenEarly: true})).Open(bounded(t))
+		require.NoError(t, err)
+		require.Equal(t, first, open.Seeding)
+	}
 }

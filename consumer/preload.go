@@ -110,7 +110,7 @@ func (p preloader) Open(ctx context.Context) (listing preload.Listing, err error
 			}
 		}
 		listing, err = p.list(ctx, reader, head, open)
-		listing.Seeding = head.Seeding
+		listing.Seeding = head.Seeding && head.BaseAt == wire.None
 		setStandings(listing, head)
 		return err
 	})
@@ -216,7 +216,6 @@ func (p preloader) eachStep(ctx context.Context, reader *fetch.Reader, backfills
 		oldest = min(oldest, list[i].After)
 	}
 	wanted := reader.Backfills(list)
-	wanted.Misfit = func(i int, at int64) (bool, error) { return p.abandoned(ctx, conn, backfills[i], at) }
 	return wanted.EachStep(ctx, func(take func(*wire.Mark) error) error {
 		return reader.EachMark(ctx, oldest, upTo, func(mark *wire.Mark) error {
 			if share := wanted.Share(mark); share != nil {
@@ -225,19 +224,4 @@ func (p preloader) eachStep(ctx context.Context, reader *fetch.Reader, backfills
 			return nil
 		})
 	}, visit)
-}
-
-// abandoned reports whether a backfill is no longer open at a mark.
-func (p preloader) abandoned(ctx context.Context, conn *fetch.Conn, backfill *preload.Backfill, at int64) (bool, error) {
-	var state *wire.State
-	err := p.client.Retry(ctx, "reading the list of backfills", func() error {
-		mark, err := conn.Marks.At(ctx, at)
-		if err == nil {
-			state, err = conn.State(ctx, mark)
-		}
-		return err
-	})
-	return err == nil && !slices.ContainsFunc(state.Backfills, func(open wire.Backfill) bool {
-		return open.Table == backfill.Table.TableName && open.BegunAt == backfill.BegunAt
-	}), err
 }

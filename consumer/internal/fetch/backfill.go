@@ -3,7 +3,6 @@ package fetch
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -44,9 +43,6 @@ func (r *Reader) EachMark(ctx context.Context, after, upTo int64, visit func(*wi
 
 // Backfills reads the steps of some backfills, each of a table of its own.
 type Backfills struct {
-	// Misfit, if set, is asked about a record that lacks its table's columns. If it
-	// says that the backfill was abandoned by that mark, no more of it is read.
-	Misfit func(backfill int, mark int64) (abandoned bool, err error)
 	// OnChunk, if set, hears how many records each chunk mark had, once it has been read.
 	OnChunk func(records int64)
 
@@ -65,7 +61,7 @@ type owner struct {
 
 // Backfills prepares to read them. A step's Table is its place in the list.
 func (r *Reader) Backfills(list []Backfill) *Backfills {
-	b := &Backfills{reader: r, list: slices.Clone(list), byName: map[unbottle.TableName]int{}, topics: map[string]int64{}}
+	b := &Backfills{reader: r, list: list, byName: map[unbottle.TableName]int{}, topics: map[string]int64{}}
 	for i, backfill := range list {
 		b.byName[backfill.Table.TableName] = i
 		if after, ok := b.topics[backfill.Topic]; !ok || backfill.After < after {
@@ -239,25 +235,10 @@ func (s *steps) decode(row *Row) (backfill int, decoded rowcodec.Decoded, err er
 		return -1, decoded, nil
 	}
 	if !owner.fits {
-		return -1, decoded, s.misfit(owner.backfill, row)
+		return -1, decoded, runs.Loss(row.Origin.Partition, row.Offset, "the record does not have the columns of the snapshot of %s", row.Origin.Schema.name)
 	}
 	decoded, err = row.Origin.Decode(row.Offset, row.Body)
 	return owner.backfill, decoded, err
-}
-
-func (s *steps) misfit(backfill int, row *Row) (err error) {
-	var abandoned bool
-	if s.Misfit != nil {
-		abandoned, err = s.Misfit(backfill, s.mark.At)
-	}
-	if err != nil {
-		return err
-	}
-	if !abandoned {
-		return runs.Loss(row.Origin.Partition, row.Offset, "the record does not have the columns of the snapshot of %s", row.Origin.Schema.name)
-	}
-	s.list[backfill].After = math.MaxInt64
-	return nil
 }
 
 func (b *Backfills) ownerOf(origin *Origin) owner {

@@ -35,8 +35,8 @@ type Source interface {
 	// Records yields the steps of the backfills' folds in the marks after one offset,
 	// up to and including another, and leaves out a backfill's marks up to its BegunAt.
 	// Marks come in order, and so do the steps of one key and a table's Empty among its
-	// others. A missing mark or record is an *unbottle.DataLossError. For a backfill
-	// that was abandoned, it may leave out the marks from then on.
+	// others. A missing mark or record is an *unbottle.DataLossError. The backfills
+	// must be of a listing whose Mark is upTo or later.
 	Records(ctx context.Context, backfills []*Backfill, after, upTo int64) iter.Seq2[Record, error]
 }
 
