@@ -6,6 +6,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/assemble"
@@ -19,7 +20,7 @@ import (
 func init() {
 	preload.Of = func(source any) preload.Source {
 		if c, ok := source.(*Consumer); ok && c != nil {
-			return preloader{c, &backfillSizes{}}
+			return preloader{c, &backfillSizes{grewAt: time.Now()}}
 		}
 		return nil
 	}
@@ -45,6 +46,15 @@ type backfillSizes struct {
 	mu               sync.Mutex
 	stateAt, scanned int64
 	reported         map[unbottle.TableName]wire.Progress
+	// rows is the sum over all open backfills, which was last seen to change at grewAt.
+	rows   int64
+	grewAt time.Time
+}
+
+func (s *backfillSizes) quiet() time.Duration {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return time.Since(s.grewAt)
 }
 
 func (s *backfillSizes) update(ctx context.Context, reader *fetch.Reader, head *wire.Mark, state *wire.State) (*wire.State, error) {
@@ -63,7 +73,15 @@ func (s *backfillSizes) update(ctx context.Context, reader *fetch.Reader, head *
 			return nil
 		})
 	}
-	return state.WithProgress(s.reported), err
+	state = state.WithProgress(s.reported)
+	var rows int64
+	for _, backfill := range state.Backfills {
+		rows += backfill.Progress.Rows
+	}
+	if rows != s.rows {
+		s.rows, s.grewAt = rows, time.Now()
+	}
+	return state, err
 }
 
 // read runs work with a Reader of its own, until Close at the latest.
@@ -111,6 +129,7 @@ func (p preloader) Open(ctx context.Context) (listing preload.Listing, err error
 		}
 		listing, err = p.list(ctx, reader, head, open)
 		listing.Seeding = head.Seeding && head.BaseAt == wire.None
+		listing.Quiet = p.sizes.quiet()
 		setStandings(listing, head)
 		return err
 	})

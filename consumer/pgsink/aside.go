@@ -182,8 +182,9 @@ func (a *aside) look(ctx context.Context) *stop {
 	if err != nil {
 		return errorStop(err)
 	}
+	awaited := a.stale.awaitedTables()
 	wanted := func(b *preload.Backfill) bool {
-		return b.Standing != preload.Awaited && !a.stale.awaits(b.Table.TableName)
+		return b.Standing != preload.Awaited && !awaited[b.Table.TableName]
 	}
 	for _, b := range open.Backfills {
 		if wanted(b) && b.Rows >= largeRows {

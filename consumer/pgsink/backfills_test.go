@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -50,6 +51,7 @@ type backfills struct {
 
 	mu      sync.Mutex
 	seeding bool
+	quiet   time.Duration
 	steps   []preload.Record
 	open    []*preload.Backfill
 	ended   map[unbottle.Position]preload.Listing
@@ -136,7 +138,7 @@ func (b *backfills) Subscribes(table unbottle.TableName) bool { return table != 
 func (b *backfills) Open(context.Context) (preload.Listing, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return preload.Listing{Mark: int64(len(b.steps)), Backfills: b.open, Seeding: b.seeding}, nil
+	return preload.Listing{Mark: int64(len(b.steps)), Backfills: b.open, Seeding: b.seeding, Quiet: b.quiet}, nil
 }
 
 func (b *backfills) EndedBy(_ context.Context, snapshot unbottle.Position) (preload.Listing, error) {

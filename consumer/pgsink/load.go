@@ -233,3 +233,11 @@ func namesOf(tables []*unbottle.Table) []unbottle.TableName {
 	}
 	return names
 }
+
+func setOf(names []unbottle.TableName) map[unbottle.TableName]bool {
+	set := make(map[unbottle.TableName]bool, len(names))
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
+}

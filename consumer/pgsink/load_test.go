@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -156,6 +157,44 @@ func TestTheFirstSnapshotIsLoadedOnceAndShownWhole(t *testing.T) {
 	l.await(b.end())
 	l.expect(allItems, "2b 3c")
 	l.eventually("its end", func() bool { return l.state().Loading == "" })
+	b.expectNoFallback()
+}
+
+func TestAStalledFirstLoadLeavesNoTransactionOpen(t *testing.T) {
+	const writers = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND backend_xid IS NOT NULL"
+	l := newLab(t, itemsSchema)
+	b := l.withBackfills()
+	b.seeding = true
+	backfill := b.begin(items, preload.Awaited)
+	b.rows(backfill, "1", "a")
+	l.startMirror(plainly)
+	b.awaitRead(1)
+	b.awaitRows(writers, "1")
+	b.mu.Lock()
+	b.quiet = time.Hour
+	b.mu.Unlock()
+	b.awaitRows(writers, "0")
+	b.rows(backfill, "2", "b")
+	l.await(b.end())
+	l.expect(allItems, "1a 2b")
+	b.expectNoFallback()
+}
+
+func TestTheFirstSnapshotsTablesShareAStage(t *testing.T) {
+	l := newLab(t, itemsSchema+`CREATE TABLE others (LIKE items INCLUDING ALL); CREATE SEQUENCE stages;
+		CREATE FUNCTION count_stage() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+		  PERFORM nextval('public.stages') FROM pg_event_trigger_ddl_commands() WHERE object_identity ~ 'unbottle_stage_[0-9]+$';
+		END $$;
+		CREATE EVENT TRIGGER count_stage ON ddl_command_end EXECUTE FUNCTION count_stage(); ALTER EVENT TRIGGER count_stage ENABLE ALWAYS`)
+	b := l.withBackfills()
+	b.seeding = true
+	for _, table := range tables(items, ct.Table("others", "id integer key", "v text")) {
+		b.rows(b.begin(table, preload.Awaited), "1", "old", "1", table.Name)
+	}
+	l.startMirror(plainly)
+	b.awaitRead(4)
+	l.await(b.end())
+	l.expect("SELECT items.v, others.v, last_value, is_called FROM items, others, stages", "items|others|1|t")
 	b.expectNoFallback()
 }
 

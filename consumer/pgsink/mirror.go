@@ -73,6 +73,9 @@ type mirrorer struct {
 	// carefulAt is where loading from backfills has failed. From there, the next
 	// snapshot is read from its Changes.
 	carefulAt *unbottle.Position
+	// stalled is set once a load of the first snapshot has been rolled back for want of
+	// chunks. Empty tables are then left for the snapshot.
+	stalled bool
 
 	asides
 }
@@ -99,7 +102,7 @@ func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source
 		return passEnd{}, err
 	}
 	defer m.progress.loading(p, "", 0)
-	p.suspect, p.aside = m.suspect, m.aside
+	p.suspect, p.aside, p.stalled = m.suspect, m.aside, m.stalled
 	p.deferred.add(m.resumed...)
 	if p.careful = m.carefulAt != nil && *m.carefulAt == session.Position(); p.careful {
 		p.backfills = nil
@@ -132,6 +135,10 @@ func (m *mirrorer) resolve(ctx context.Context, session *sinkstate.Session, targ
 		m.log.Warn("a snapshot could not be loaded from its backfills; reading it row by row", "error", stopped.cause())
 		m.carefulAt = new(session.Position())
 		return "a snapshot needs care", nil
+	}
+	if stopped.Restart == backfillsStalled {
+		m.log.Warn("the producer has copied no rows for a while; rolling back, and loading the first snapshot once it is complete", "after", quietLimit)
+		m.stalled = true
 	}
 	if stopped.Restart != "" || stopped.err != nil && retry.Transient(stopped.err) {
 		return stopped.Restart, stopped.err

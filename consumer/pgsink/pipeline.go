@@ -30,6 +30,7 @@ type pipeline struct {
 	aside     *aside
 	// careful is set if it is to end after a snapshot, which alone needed the care.
 	careful bool
+	stalled bool // see mirrorer
 
 	stream      mirror.Stream
 	describedAt time.Time
@@ -50,6 +51,7 @@ type pipeline struct {
 	preloadedAt time.Time
 	// awaitsFirst is set while the open transaction has rows of the first snapshot.
 	awaitsFirst  bool
+	directStage  *mirror.Stage
 	shown        string
 	snapshotRows int64
 }

@@ -4,12 +4,12 @@ package pgsink
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
@@ -18,7 +18,12 @@ const (
 	// snapshot is not waited for.
 	largeRows    = 10_000
 	preloadEvery = 200 * time.Millisecond
+	// quietLimit is how long the first snapshot's transaction stays open for a producer that
+	// copies nothing. It holds back vacuum, and on the source's server the making of a slot.
+	quietLimit = 30 * time.Second
 )
+
+const backfillsStalled sinkstate.Restart = "the first snapshot's backfills have stalled"
 
 // loadRoute is where a backfill's rows go before its snapshot.
 type loadRoute int
@@ -60,12 +65,19 @@ func (p *pipeline) preloadAwaited(ctx context.Context) *stop {
 	if !first && !p.stale.holding() {
 		return nil
 	}
-	for name, l := range p.loads { // of the others, a snapshot may be on its way
-		if l.content.Direct() && open.Seeding && !slices.ContainsFunc(open.Backfills, func(b *preload.Backfill) bool { return b.Table.TableName == name }) {
-			return p.abandon(ctx, name)
+	if p.awaitsFirst && open.Seeding { // or else a snapshot is on its way
+		if open.Quiet >= quietLimit {
+			return restartStop(backfillsStalled)
+		}
+		listed := backfillsByName(open)
+		for name, l := range p.loads {
+			if l.content.Direct() && listed[name] == nil {
+				return p.abandon(ctx, name)
+			}
 		}
 	}
-	return p.preload(ctx, open, first, func(b *preload.Backfill) bool { return first || p.stale.awaits(b.Table.TableName) }).ofShortcut()
+	awaited := p.stale.awaitedTables()
+	return p.preload(ctx, open, first && !p.stalled, func(b *preload.Backfill) bool { return first || awaited[b.Table.TableName] }).ofShortcut()
 }
 
 // preload reads what is new of the large backfills that are wanted.
@@ -124,16 +136,29 @@ func (p *pipeline) beginPreload(ctx context.Context, b *preload.Backfill, first 
 	}
 	p.log.Info("loading a table while it is backfilled", "table", b.Table.TableName.String())
 	p.beginShowing(tables)
-	p.beginLoad(b.Table, b, p.load.NewStage(), direct)
+	p.beginLoad(b.Table, b, p.stageFor(direct != nil), direct)
 	return nil
+}
+
+// stageFor gives the direct preloads one stage, since they end together, in a
+// transaction that keeps locks on each stage.
+func (p *pipeline) stageFor(direct bool) *mirror.Stage {
+	if !direct {
+		return p.load.NewStage()
+	}
+	if p.directStage == nil {
+		p.directStage = p.load.NewStage()
+	}
+	return p.directStage
 }
 
 // dropOutdated abandons the preloads whose snapshot can no longer come, given that all
 // transactions up to a mark have been seen.
 func (p *pipeline) dropOutdated(ctx context.Context, open preload.Listing, seen int64) *stop {
+	listed := backfillsByName(open)
 	for name, l := range p.loads {
-		switch listed := slices.ContainsFunc(open.Backfills, func(b *preload.Backfill) bool { return b.Table.TableName == name }); {
-		case listed || l.binding != nil:
+		switch {
+		case listed[name] != nil || l.binding != nil:
 		case l.closedBy == 0:
 			l.closedBy = open.Mark
 		case seen >= l.closedBy:
@@ -151,9 +176,9 @@ func (p *pipeline) checkFirst(ctx context.Context, txn *unbottle.Transaction) *s
 		return nil
 	}
 	p.awaitsFirst = false
-	replaced := namesOf(txn.Replaces)
+	replaced := setOf(namesOf(txn.Replaces))
 	for name := range p.loads {
-		if !slices.Contains(replaced, name) {
+		if !replaced[name] {
 			if stopped := p.abandon(ctx, name); stopped != nil {
 				stopped.shortcut = true // or the same might be preloaded again
 				return stopped

@@ -157,10 +157,10 @@ func (s *staleSource) holding() bool {
 	return len(s.awaited) > 0
 }
 
-func (s *staleSource) awaits(table unbottle.TableName) bool {
+func (s *staleSource) awaitedTables() map[unbottle.TableName]bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.Contains(s.awaited, table)
+	return setOf(s.awaited)
 }
 
 // reshaped returns the tables that the stretch being applied will replace or alter.

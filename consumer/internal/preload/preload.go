@@ -7,6 +7,7 @@ package preload
 import (
 	"context"
 	"iter"
+	"time"
 
 	"github.com/unbottle/unbottle"
 )
@@ -47,6 +48,8 @@ type Listing struct {
 	// Seeding is set by Open while the backfills are those of a snapshot of all tables
 	// that no transaction will precede.
 	Seeding bool
+	// Quiet is how long Open has seen no more rows copied of any table.
+	Quiet time.Duration
 }
 
 // Backfill is told from every other by its namespace, BegunAt and table's name.

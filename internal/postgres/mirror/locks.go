@@ -48,6 +48,10 @@ func (t *table) locks() (least, most int) {
 	return 1, t.Relations
 }
 
+// stageLocks is for a stage's two tables, each with an index, a TOAST table, that one's
+// index and two types, and for its key.
+const stageLocks = 2*6 + 1
+
 // ExplainLocks makes a full lock table a lasting error if the session's own tables can
 // account for it, and returns any other error as it is.
 func (t *Target) ExplainLocks(err error) error {
@@ -55,7 +59,7 @@ func (t *Target) ExplainLocks(err error) error {
 	if !refused || refusal.Code != "53200" || !strings.Contains(refusal.Hint, "max_locks_per_transaction") {
 		return err
 	}
-	locks := 0
+	locks := t.mostStages * stageLocks
 	for _, n := range t.locks {
 		locks += n
 	}

@@ -87,6 +87,8 @@ type Target struct {
 	// locks has the most that each table met may take of lockTable.
 	locks     map[unbottle.TableName]int
 	lockTable lockTable
+	// stages counts those that exist, and mostStages those that have at one time.
+	stages, mostStages int
 }
 
 // Open readies a session for mirroring.

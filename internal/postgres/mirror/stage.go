@@ -47,6 +47,8 @@ func (t *Target) makeStages(ctx context.Context, stages ...*Stage) error {
 			return fmt.Errorf("make a temporary table in the target: %w", err)
 		}
 		s.made = true
+		t.stages++
+		t.mostStages = max(t.mostStages, t.stages)
 	}
 	return nil
 }
@@ -65,6 +67,7 @@ func (t *Target) Discard(ctx context.Context, c *Content) error {
 		return nil
 	}
 	c.stage.made = false
+	t.stages--
 	if _, err := t.session.Conn.Exec(ctx, "DROP TABLE "+c.stage.name+", "+c.stage.differences()); err != nil {
 		return fmt.Errorf("drop a temporary table in the target: %w", err)
 	}
