@@ -16,6 +16,7 @@ import (
 	ct "github.com/unbottle/unbottle/consumer/consumertest"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/consumer/pgsink"
+	"github.com/unbottle/unbottle/internal/postgres/mirror"
 )
 
 const (
@@ -391,14 +392,21 @@ func TestATableStaysReadableWhileItGainsAFilledColumn(t *testing.T) {
 	l.expect("TABLE items", "1|a|new")
 }
 
-func TestARoleWithoutTemporaryTablesGetsARemedy(t *testing.T) {
+func TestARoleWithoutTemporaryTablesRewritesTheTable(t *testing.T) {
 	l := newLab(t, itemsSchema+"INSERT INTO items VALUES (1)")
 	role := l.useRole()
 	l.db.Exec(t, fmt.Sprintf("REVOKE TEMPORARY ON DATABASE %s FROM PUBLIC; GRANT CREATE ON DATABASE %[1]s TO %s; GRANT ALL ON items TO %[2]s", l.db.Name, role))
-	l.Snapshot(tables(items), insert(2))
-	err := l.mirror(pgsink.MirrorOptions{Replace: true})
-	l.expectError(err, "GRANT TEMPORARY")
-	l.db.Exec(t, err.Error()[strings.Index(err.Error(), "GRANT"):])
+	problems, warnings, err := mirror.Check(t.Context(), mirror.Checkup{URL: l.cfg.Target, Options: mirror.Options{Replace: true}, Tables: tables(items)})
+	require.NoError(t, err)
+	require.Empty(t, problems)
+	require.Contains(t, fmt.Sprint(warnings), "GRANT TEMPORARY")
+
+	b := l.withBackfills()
+	for _, id := range []int{2, 3} {
+		b.rows(b.begin(items, preload.Current), strconv.Itoa(id), "a")
+		b.end(item(id, "a"))
+	}
 	require.NoError(t, l.mirror(replacing))
-	l.expect(allItems, "2")
+	l.expect(allItems, "3a")
+	b.expectNoFallback()
 }

@@ -104,7 +104,7 @@ func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source
 	defer m.progress.loading(p, "", 0)
 	p.suspect, p.aside, p.stalled = m.suspect, m.aside, m.stalled
 	p.deferred.add(m.resumed...)
-	if p.careful = m.carefulAt != nil && *m.carefulAt == session.Position(); p.careful {
+	if p.careful = m.carefulAt != nil && *m.carefulAt == session.Position(); p.careful || !session.Access().CreateTemporary {
 		p.backfills = nil
 	}
 	stopped := p.run(ctx, source)

@@ -5,6 +5,7 @@ package pgsink
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -47,6 +48,9 @@ func (p *pipeline) beginSnapshot(ctx context.Context, txn *unbottle.Transaction,
 		}
 	}
 	_, filled, stopped := p.bindForSnapshot(ctx, txn, txn.Replaces)
+	if !p.session.Access().CreateTemporary { // nothing can be compared, so a table with rows is emptied
+		maps.DeleteFunc(filled, func(_ unbottle.TableName, hasRows bool) bool { return hasRows })
+	}
 	p.restating = &restatement{filled: filled, stage: p.load.NewStage()}
 	return stopped
 }

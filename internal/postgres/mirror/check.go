@@ -51,21 +51,20 @@ type checker struct {
 
 func (k *checker) checkDatabase(ctx context.Context) (err error) {
 	var (
-		readOnly, canStage bool
-		database, role     string
+		readOnly bool
+		database string
 	)
-	if err := k.owner.conn.QueryRow(ctx, `SELECT pg_catalog.current_setting('transaction_read_only')::bool, pg_catalog.has_database_privilege(name, 'TEMPORARY'),
-		name, current_user FROM pg_catalog.current_database() name`).Scan(&readOnly, &canStage, &database, &role); err != nil {
+	if err := k.owner.conn.QueryRow(ctx, "SELECT pg_catalog.current_setting('transaction_read_only')::bool, pg_catalog.current_database()").Scan(&readOnly, &database); err != nil {
 		return fmt.Errorf("check the target: %w", err)
-	}
-	if !canStage {
-		k.problems = append(k.problems, cannotStage(database, role))
 	}
 	if readOnly {
 		k.problems = append(k.problems, Problem{Text: "the target is read-only: connect to a primary, with default_transaction_read_only off"})
 	}
 	if k.owner.access, err = sinkstate.Inspect(ctx, k.owner.conn); err != nil {
 		return err
+	}
+	if !k.owner.access.CreateTemporary {
+		k.warnings = append(k.warnings, cannotStage(database, k.owner.access.Role))
 	}
 	switch access := k.owner.access; {
 	case access.PositionGrants() != "":

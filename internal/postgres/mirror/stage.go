@@ -54,7 +54,7 @@ func (t *Target) makeStages(ctx context.Context, stages ...*Stage) error {
 }
 
 func cannotStage(database, role string) Problem {
-	return Problem{"the role cannot make temporary tables, in which a snapshot is compared with the target's rows",
+	return Problem{"the role cannot make temporary tables, so a snapshot cannot be loaded ahead or compared with the target's rows",
 		"GRANT TEMPORARY ON DATABASE " + quote(database) + " TO " + quote(role) + ";"}
 }
 

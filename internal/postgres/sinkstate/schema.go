@@ -116,12 +116,13 @@ func createLikePositions(ctx context.Context, conn *pgx.Conn, create, tables str
 // Access is what the schema has, and what a role may do there. The catalog is the
 // pair of unbottle.sinks and unbottle.tables.
 type Access struct {
-	Role                                 string
-	Schema, Positions, Catalog           bool
-	CreateSchema, UseSchema, CreateTable bool
-	WritePositions                       bool
-	ReadCatalog, WriteCatalog            bool
-	Deferred, WriteDeferred              bool
+	Role                                  string
+	Schema, Positions, Catalog            bool
+	CreateSchema, UseSchema, CreateTable  bool
+	WritePositions                        bool
+	ReadCatalog, WriteCatalog             bool
+	Deferred, ReadDeferred, WriteDeferred bool
+	CreateTemporary                       bool
 }
 
 // Inspect changes nothing.
@@ -133,7 +134,9 @@ func Inspect(ctx context.Context, conn *pgx.Conn) (Access, error) {
 		  (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(p.oid, 'SELECT')
 		    AND has_table_privilege(s.oid, 'SELECT') AND has_table_privilege(t.oid, 'SELECT')) IS TRUE,
 		  (SELECT bool_and(has_table_privilege(s.oid, x) AND has_table_privilege(t.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,UPDATE}'::text[]) x),
-		  d.oid IS NOT NULL, (SELECT bool_and(has_table_privilege(d.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,DELETE}'::text[]) x)
+		  d.oid IS NOT NULL, (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(d.oid, 'SELECT')) IS TRUE,
+		  (SELECT bool_and(has_table_privilege(d.oid, x)) IS TRUE FROM unnest('{SELECT,INSERT,DELETE}'::text[]) x),
+		  has_database_privilege(current_database(), 'TEMPORARY')
 		FROM (SELECT) one
 		LEFT JOIN pg_catalog.pg_namespace n ON n.nspname = 'unbottle'
 		LEFT JOIN pg_catalog.pg_class p ON p.relnamespace = n.oid AND p.relname = 'positions'
