@@ -186,6 +186,7 @@ func (p *pipeline) settleAt(ctx context.Context, at unbottle.Position, deferrals
 	}
 	outcome, err := p.target.Write(ctx, mirror.NewPlan(nil, false), &sinkstate.Advance{Position: at})
 	if outcome.OK() && err == nil {
+		p.progress.update(func(progress *Progress) { progress.Changes += changesOf(loads) })
 		p.log.Info("the snapshot's tables are in place", "tables", len(loads), "lsn", at.LSN())
 	}
 	return stopAt(snapshot, outcome, err)

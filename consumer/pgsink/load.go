@@ -24,6 +24,8 @@ type loading struct {
 	// backfill has been read up to mark. It is nil if the rows come from Changes.
 	backfill *preload.Backfill
 	mark     int64
+	// records counts those of the backfill that have been read.
+	records int64
 	// closedBy is a mark at which the backfill was no longer open, or zero.
 	closedBy int64
 }
@@ -134,7 +136,7 @@ func (p *pipeline) readBackfills(ctx context.Context, snapshot *unbottle.Transac
 	for after, group := range groups {
 		for record, err := range p.backfills.Records(ctx, group, after, upTo) {
 			if err == nil {
-				err = fold(byBackfill[record.Backfill].content, record)
+				err = byBackfill[record.Backfill].fold(record)
 			}
 			if err != nil {
 				return cmp.Or(p.wait(), &stop{err: retry.Permanent(err), at: snapshot})
@@ -150,15 +152,26 @@ func (p *pipeline) readBackfills(ctx context.Context, snapshot *unbottle.Transac
 	return cmp.Or(p.writeLoad(ctx, snapshot), p.wait())
 }
 
-func fold(content *mirror.Content, record preload.Record) error {
+func (l *loading) fold(record preload.Record) error {
+	l.records++
 	switch record.Op {
 	case preload.Remove:
-		return content.Remove(record.Row)
+		return l.content.Remove(record.Row)
 	case preload.Empty:
-		content.Empty()
+		l.content.Empty()
+		l.records = 0
 		return nil
 	}
-	return content.Put(record.Row)
+	return l.content.Put(record.Row)
+}
+
+// changesOf counts a Truncate and the records of each load. For a table that did not change
+// during its backfill, that is what the snapshot's Changes has.
+func changesOf(loads []*loading) (changes int64) {
+	for _, l := range loads {
+		changes += 1 + l.records
+	}
+	return changes
 }
 
 func (p *pipeline) writeIfFull(ctx context.Context, snapshot *unbottle.Transaction) *stop {

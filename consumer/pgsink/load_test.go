@@ -157,7 +157,7 @@ func TestTheFirstSnapshotIsLoadedOnceAndShownWhole(t *testing.T) {
 	b.rows(again, "3", "c")
 	l.await(b.end())
 	l.expect(allItems, "2b 3c")
-	l.eventually("its end", func() bool { return l.state().Loading == "" })
+	l.eventually("its end, and a Truncate and two Inserts", func() bool { return l.state().Loading == "" && l.state().Changes == 3 })
 	b.expectNoFallback()
 }
 
@@ -286,6 +286,7 @@ func TestOtherTablesDoNotWaitForALoad(t *testing.T) {
 			b.cfg.Until = 1
 			require.NoError(t, b.mirror(evolving))
 			b.expect(allItems, want)
+			require.EqualValues(t, 1+4, b.state().Changes)
 		})
 		t.Run(name+" before changes that it cannot follow", func(t *testing.T) {
 			b, _ := deferredLab(t, standing)

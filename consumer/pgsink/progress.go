@@ -27,7 +27,8 @@ type Progress struct {
 	// PendingSince is the source's time, to about a second, of the oldest transaction
 	// that has been read and not committed. It is zero if there is none.
 	PendingSince time.Time
-	// Transactions and Changes count what this process has committed.
+	// Transactions and Changes count what this process has committed. A snapshot that
+	// Mirror loads from backfills also counts the changes that came while they ran.
 	Transactions, Changes int64
 	// SnapshotRows counts the rows that Mirror has loaded of its latest snapshot,
 	// committed or not, and Loading names the tables until they are in place.

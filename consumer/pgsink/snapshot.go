@@ -63,9 +63,7 @@ func (p *pipeline) loadBackfills(ctx context.Context, txn *unbottle.Transaction,
 	if stopped := p.readBackfills(ctx, txn, loads, ended.Mark); stopped != nil {
 		return stopped.ofShortcut()
 	}
-	for _, b := range ended.Backfills {
-		p.pending.changes += 1 + b.Rows // as its Changes would count
-	}
+	p.pending.changes += changesOf(loads)
 	return p.finishLoads(ctx, txn, loads).ofShortcut()
 }
 
