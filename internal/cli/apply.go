@@ -188,7 +188,7 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 	status, sink := ap.status(ctx)
 	s.flag("sink_active", "1 while this process applies, and 0 while it stands by or connects.", sink.Active, nil)
 	s.flag("sink_standby", "1 while another process applies.", sink.Standby, nil)
-	s.flag("sink_waiting", "1 while it waits for DDL on the target, a lock there, or a snapshot of stale tables.", sink.Waiting != "", nil)
+	s.flag("sink_waiting", "1 while it waits for DDL on the target, a lock there, or a snapshot of stale or joining tables.", sink.Waiting != "", nil)
 	for _, cause := range []string{sinkstate.ForDDL, sinkstate.ForLock, sinkstate.ForSnapshot} {
 		s.flag("sink_waiting_for", "1 for what it waits for.", sink.WaitingFor == cause, prometheus.Labels{"cause": cause})
 	}

@@ -35,7 +35,11 @@ func (s *Session) Deferred(ctx context.Context) ([]Deferred, error) {
 	if !s.access.WriteDeferred {
 		return nil, nil
 	}
-	rows, _ := s.Conn.Query(ctx, "SELECT schema_name, table_name, snapshot, joining FROM unbottle.deferred WHERE sink = $1 ORDER BY 1, 2", s.name)
+	return queryDeferred(ctx, s.Conn, s.name)
+}
+
+func queryDeferred(ctx context.Context, db Querier, sink string) ([]Deferred, error) {
+	rows, _ := db.Query(ctx, "SELECT schema_name, table_name, snapshot, joining FROM unbottle.deferred WHERE sink = $1 ORDER BY 1, 2", sink)
 	tables, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d Deferred, err error) {
 		var snapshot string
 		if err := row.Scan(&d.Table.Schema, &d.Table.Name, &snapshot, &d.Joining); err != nil {

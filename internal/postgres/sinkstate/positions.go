@@ -48,7 +48,8 @@ type Sink struct {
 	Running bool
 	Waiting Waiting
 	// Tables are those that it owns.
-	Tables []unbottle.TableName
+	Tables   []unbottle.TableName
+	Deferred []Deferred
 }
 
 // List returns a database's sinks, by name. It changes nothing.
@@ -84,6 +85,9 @@ func (s *Sink) describe(ctx context.Context, conn *pgx.Conn, access Access) (err
 	claims, err := queryClaims(ctx, conn, "sink = $1", s.Name)
 	for _, claim := range claims {
 		s.Tables = append(s.Tables, claim.Table)
+	}
+	if err == nil && access.ReadDeferred {
+		s.Deferred, err = queryDeferred(ctx, conn, s.Name)
 	}
 	return err
 }

@@ -106,6 +106,26 @@ func TestComparesAtOnePointUnderWriteLoad(t *testing.T) {
 	}
 }
 
+func TestNamesTablesThatAreStillLoading(t *testing.T) {
+	l := newLab(t, "CREATE TABLE drifted (id int); CREATE TABLE joining (id int)")
+	var source consumertest.Source
+	snapshot := source.Snapshot([]*unbottle.Table{consumertest.Table("drifted", "id integer")})
+	source.Close()
+	if err := pgsink.Mirror(t.Context(), pgsink.Config{Target: l.Target, Name: "live", Source: &source, Logger: l.Logger}, pgsink.MirrorOptions{}); err != nil {
+		t.Fatal(err)
+	}
+	l.source.Exec(t, "CREATE TABLE deferred (id int); INSERT INTO drifted VALUES (1); INSERT INTO joining VALUES (1)")
+	l.target.Exec(t, "INSERT INTO unbottle.deferred VALUES ('live', 'public', 'deferred', '"+snapshot.Position.String()+"', true)")
+	l.expect("public.deferred: the target has no such table",
+		"  "+loadingRemedies[Deferred],
+		"public.drifted: 1 row in the source, 0 in the target; 1 missing, 0 extra, 0 changed",
+		`  missing  (id="1")`,
+		"public.joining: 1 row in the source, 0 in the target; 1 missing, 0 extra, 0 changed",
+		`  missing  (id="1")`,
+		"  "+loadingRemedies[Unclaimed],
+		"Different: 3 of 3 tables.")
+}
+
 func TestSaysWhyItCannotAlign(t *testing.T) {
 	l, stopProducer := newLiveLab(t)
 	l.Sink = "life"

@@ -36,6 +36,8 @@ type TableReport struct {
 	Equal bool   `json:"equal"`
 	// MissingTable is set if the target lacks it. Nothing is counted then.
 	MissingTable bool `json:"missing_table,omitempty"`
+	// Loading is set if it differs, and a sink has yet to load it.
+	Loading Loading `json:"loading,omitempty"`
 	// MissingColumns are those that the target lacks. The rest are still compared.
 	MissingColumns []string `json:"missing_columns,omitempty"`
 	// Currencies says how the two sides differ in what the table's money is worth.

@@ -19,6 +19,9 @@ func (r *Report) Text() string {
 			differing++
 			t.describe(&text)
 		}
+		if t.Loading != "" {
+			fmt.Fprintf(&text, "  %s\n", loadingRemedies[t.Loading])
+		}
 		for _, column := range t.ExtraColumns {
 			fmt.Fprintf(&text, "%s: only the target has the column %s; if the source dropped it, run: ALTER TABLE %[1]s DROP COLUMN %[3]s;\n",
 				t.Table, showName(column), sqlName(column))

@@ -137,6 +137,9 @@ func (c *comparison) compare(ctx context.Context) (*Report, error) {
 		}
 		c.report.Tables, c.report.Equal = append(c.report.Tables, result), c.report.Equal && result.Equal
 	}
+	if !c.report.Equal {
+		c.explainLoading(ctx)
+	}
 	return &c.report, nil
 }
 
