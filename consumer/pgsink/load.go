@@ -217,7 +217,7 @@ func (p *pipeline) beginShowing(tables []*unbottle.Table) {
 	if len(p.loads) == 0 {
 		p.snapshotRows = 0
 	}
-	p.shown = tables[0].TableName.String()
+	p.shown = tables[0].String()
 	if len(tables) > 1 {
 		p.shown += fmt.Sprintf(" and %d more", len(tables)-1)
 	}

@@ -134,7 +134,7 @@ func (p *pipeline) beginPreload(ctx context.Context, b *preload.Backfill, first 
 		p.awaitsFirst = true
 	case toStage:
 	}
-	p.log.Info("loading a table while it is backfilled", "table", b.Table.TableName.String())
+	p.log.Info("loading a table while it is backfilled", "table", b.Table.String())
 	p.beginShowing(tables)
 	p.beginLoad(b.Table, b, p.stageFor(direct != nil), direct)
 	return nil
