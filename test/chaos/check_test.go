@@ -171,8 +171,9 @@ func checkSnapshot(source *state, got delivered) error {
 				got.lsn, table, len(copied.rows[table]), len(source.rows[table]))
 		}
 	}
-	if len(got.changes) != rows {
-		return fmt.Errorf("the snapshot at %s has %d changes for %d rows", got.lsn, len(got.changes), rows)
+	inserts := slices.DeleteFunc(slices.Clone(got.changes), func(c change) bool { return c.op == "truncate" })
+	if len(inserts) != rows {
+		return fmt.Errorf("the snapshot at %s has %d changes for %d rows", got.lsn, len(inserts), rows)
 	}
 	return nil
 }

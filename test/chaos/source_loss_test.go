@@ -110,7 +110,7 @@ func startServer(t *testing.T, options pgserver.Options) *pgserver.Server {
 
 func TestASourceRestoredFromAnOlderCopy(t *testing.T) {
 	t.Parallel()
-	for reason, writesOn := range map[string]bool{"the source's log ends at": false, "another past": true} {
+	for reason, writesOn := range map[string]bool{"the source's WAL ends at": false, "another past": true} {
 		t.Run(reason, func(t *testing.T) {
 			w := scenarioWithOwnSource(t)
 			producer, _, _ := w.run()

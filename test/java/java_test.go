@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgtype"
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/rowcodec"
@@ -50,8 +51,12 @@ func checkLines(t *testing.T, got, want []string) {
 
 func TestStockReaderCompilesWithoutWarnings(t *testing.T) {
 	t.Parallel()
+	// Only the launcher of javac would expand the wildcard.
+	found, err := filepath.Glob(testenv.Classpath(t, pom))
+	require.NoError(t, err)
+	jars := strings.Join(found, string(filepath.ListSeparator))
 	javac := exec.CommandContext(t.Context(), testenv.Java(t), "-XX:TieredStopAtLevel=1", "-m", "jdk.compiler/com.sun.tools.javac.Main",
-		"-Xlint:all", "-Werror", "-encoding", "UTF-8", "-cp", testenv.Classpath(t, pom), "-d", t.TempDir(), "StockReader.java")
+		"-Xlint:all", "-Werror", "-encoding", "UTF-8", "-cp", jars, "-d", t.TempDir(), "StockReader.java")
 	if out, err := javac.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
