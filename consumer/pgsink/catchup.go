@@ -118,7 +118,7 @@ func (m *mirrorer) owed(ctx context.Context, session *sinkstate.Session) (owed m
 	var void []unbottle.TableName
 	for _, table := range all {
 		switch at := session.Position(); {
-		case at.IsZero() || !sameNamespace(at, table.Snapshot) || at.Compare(table.Snapshot) < 0:
+		case at.IsZero() || !sinkstate.SameNamespace(at, table.Snapshot) || at.Compare(table.Snapshot) < 0:
 			void = append(void, table.Table)
 		case m.backfills != nil && !m.backfills.Subscribes(table.Table):
 			m.log.Warn("a table that was being loaded is no longer subscribed to, and stays as it is", "table", table.Table.String())

@@ -208,7 +208,7 @@ func (p *pipeline) followDeferred(ctx context.Context, snapshot *unbottle.Transa
 			after, deferred := since[table.TableName]
 			return deferred && txn.Position.Compare(after) > 0
 		}
-		if slices.ContainsFunc(txn.Replaces, isNew) || !sameNamespace(txn.Position, to) { // it has skipped some
+		if slices.ContainsFunc(txn.Replaces, isNew) || !sinkstate.SameNamespace(txn.Position, to) { // it has skipped some
 			break
 		}
 		if txn.XID != 0 && txn.Position.Compare(to) <= 0 {

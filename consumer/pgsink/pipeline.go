@@ -44,6 +44,7 @@ type pipeline struct {
 	load      mirror.Load
 	loads     map[unbottle.TableName]*loading
 	restating *restatement
+	joining   sinkstate.JoiningNote
 	deferred  deferredTables
 	deferring *deferral // until it is committed
 	// passedOver has the BegunAt of backfills that are not worth preloading.
@@ -252,6 +253,9 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction, ended *
 	if p.deferred.disturbedBy(txn) {
 		return cmp.Or(p.settle(ctx), restartStop(settleDeferred))
 	}
+	if stopped := p.noteJoining(ctx, txn); stopped != nil {
+		return stopped
+	}
 	wasStale := p.latest != nil && !consistent(p.latest)
 	p.inHold = wasStale || !consistent(txn)
 	if p.inHold && !wasStale {
@@ -264,7 +268,7 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction, ended *
 	if stopped := p.addColumns(ctx, txn.Altered); stopped != nil || txn.Idle {
 		return stopped
 	}
-	p.oneByOne = sameNamespace(txn.Position, p.suspect) && txn.Position.Compare(p.suspect) <= 0
+	p.oneByOne = sinkstate.SameNamespace(txn.Position, p.suspect) && txn.Position.Compare(p.suspect) <= 0
 	if stopped := p.retire(ctx, txn.Removes); stopped != nil {
 		return stopped
 	}

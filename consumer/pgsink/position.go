@@ -10,7 +10,8 @@ import (
 )
 
 // Querier reads the target. A *pgx.Conn, a *pgxpool.Pool and a pgx.Tx all do.
-// Its role needs to read unbottle.positions.
+// Its role needs to read unbottle.positions. [Wait] knows of joining tables only if it
+// may read unbottle.sinks and unbottle.deferred too.
 type Querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 }
@@ -24,8 +25,9 @@ func Position(ctx context.Context, db Querier, name string) (unbottle.Position, 
 }
 
 // Wait returns once the named sink, in any process, has committed every commit of
-// the source before lsn, also if the source is quiet. It returns ctx's error if ctx
-// ends first. It polls, so db must not be a repeatable-read transaction.
+// the source before lsn, also if the source is quiet, and has loaded any tables that
+// are joining. It returns ctx's error if ctx ends first. It polls,
+// so db must not be a repeatable-read transaction.
 func Wait(ctx context.Context, db Querier, name string, lsn unbottle.LSN) error {
 	_, err := sinkstate.Wait(ctx, db, name, lsn)
 	return err

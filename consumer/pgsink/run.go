@@ -67,9 +67,10 @@ type runner struct {
 	log      *slog.Logger
 	progress *reporter
 
-	mu   sync.Mutex // guards the session, and end
-	end  passEnd
-	news chan struct{} // of end.idle
+	mu      sync.Mutex // guards the session, and end
+	end     passEnd
+	joining sinkstate.JoiningNote
+	news    chan struct{} // of end.idle
 }
 
 func (r *runner) catchUp(context.Context, *sinkstate.Session, *limit) (sinkstate.Restart, error) {
@@ -85,7 +86,7 @@ func (r *runner) apply(ctx context.Context, session *sinkstate.Session, source S
 	if _, err := session.Conn.Exec(ctx, "SET default_transaction_read_only = on"); err != nil {
 		return passEnd{}, err
 	}
-	r.end = passEnd{}
+	r.end, r.joining = passEnd{}, sinkstate.JoiningNote{}
 	r.news = make(chan struct{}, 1)
 	from := session.Position()
 	following, cancel := context.WithCancel(ctx)
@@ -150,10 +151,15 @@ func (r *runner) heartbeats(ctx context.Context, session *sinkstate.Session, don
 func (r *runner) take(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (goOn bool, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch {
-	case r.end.restart != "" || ctx.Err() != nil:
+	if r.end.restart != "" || ctx.Err() != nil {
 		return false, nil
-	case txn.Idle:
+	}
+	if r.joining.Outdated(txn) {
+		if r.joining, err = session.NoteJoining(ctx, txn); err != nil {
+			return false, err
+		}
+	}
+	if txn.Idle {
 		r.end.idle = txn.Position
 		signal(r.news)
 		return true, nil

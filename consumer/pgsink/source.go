@@ -9,6 +9,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
@@ -24,7 +25,7 @@ func (s checkedSource) Follow(ctx context.Context, from unbottle.Position) trans
 		s.backlog.clear()
 		last := from
 		for txn, err := range s.source.Follow(ctx, from) {
-			if err == nil && txn.Idle && (txn.Position.IsZero() || sameNamespace(txn.Position, last) && txn.Position.Compare(last) < 0) {
+			if err == nil && txn.Idle && (txn.Position.IsZero() || sinkstate.SameNamespace(txn.Position, last) && txn.Position.Compare(last) < 0) {
 				continue // it is no progress
 			}
 			if err == nil {
@@ -49,7 +50,7 @@ func checkPosition(txn *unbottle.Transaction, last unbottle.Position) error {
 	switch {
 	case txn.Position.IsZero():
 		return retry.Permanentf("%s has no position, so the target would get it again at each start: %s", describeTransaction(txn), remedy)
-	case !txn.Idle && !snapshot && sameNamespace(txn.Position, last) && txn.Position.Compare(last) <= 0:
+	case !txn.Idle && !snapshot && sinkstate.SameNamespace(txn.Position, last) && txn.Position.Compare(last) <= 0:
 		return retry.Permanentf("the position of %s is not after %s, so the target could get it twice: %s", describeTransaction(txn), last.LSN(), remedy)
 	}
 	return nil
@@ -102,7 +103,7 @@ func (b *backlog) committed(upTo unbottle.Position) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for i, second := range slices.Backward(b.seconds) {
-		if sameNamespace(second.last, upTo) && second.last.Compare(upTo) <= 0 {
+		if sinkstate.SameNamespace(second.last, upTo) && second.last.Compare(upTo) <= 0 {
 			b.seconds = b.seconds[i+1:]
 			return
 		}

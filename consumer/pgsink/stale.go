@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
@@ -77,7 +76,7 @@ func (s *staleTables) readFrom(from unbottle.Position, wentBack bool) {
 	s.unrepaired = slices.DeleteFunc(slices.Clone(s.repair), func(name unbottle.TableName) bool {
 		at, repaired := s.repairedAt[name]
 		// Another life of the namespace starts with a snapshot of every table.
-		return repaired && !from.IsZero() && (at.Compare(from) <= 0 || !sameNamespace(at, from))
+		return repaired && !from.IsZero() && (at.Compare(from) <= 0 || !sinkstate.SameNamespace(at, from))
 	})
 }
 
@@ -129,10 +128,6 @@ func without(txn *unbottle.Transaction, stale []unbottle.TableName) *unbottle.Tr
 		}
 	}
 	return &rest
-}
-
-func sameNamespace(a, b unbottle.Position) bool {
-	return position.Reveal(position.Opaque(a)).Namespace == position.Reveal(position.Opaque(b)).Namespace
 }
 
 // staleSource reads a source as staleTables says.

@@ -75,3 +75,15 @@ func (p *pipeline) retire(ctx context.Context, tables []unbottle.TableName) *sto
 	outcome, err := p.target.Retire(ctx, tables)
 	return stopAt(p.latest, outcome, err)
 }
+
+func (p *pipeline) noteJoining(ctx context.Context, txn *unbottle.Transaction) *stop {
+	if !p.joining.Outdated(txn) {
+		return nil
+	}
+	if stopped := p.settle(ctx); stopped != nil {
+		return stopped
+	}
+	var err error
+	p.joining, err = p.session.NoteJoining(ctx, txn)
+	return stopAt(txn, mirror.Outcome{}, err)
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"iter"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,7 +27,11 @@ type oracle struct {
 	states []state
 	// optionsChanged excuses copies of the bystanders: options bear on every table.
 	optionsChanged bool
+	// widened excuses a table's absence on the way: one that the user adds holds no mirror.
+	widened bool
 }
+
+var widensPublication = regexp.MustCompile("ALTER PUBLICATION " + givenPublication + " (ADD|SET) TABLE")
 
 func (o *oracle) counting() bool { return o.history.counted && o.started }
 
@@ -43,6 +48,7 @@ func (o *oracle) committed(ctx context.Context, script []string) error {
 	if slices.ContainsFunc(script, func(sql string) bool { return strings.Contains(sql, " SET (publish") }) {
 		o.optionsChanged = true
 	}
+	o.widened = o.widened || slices.ContainsFunc(script, widensPublication.MatchString)
 	if !o.counting() {
 		return nil
 	}
@@ -98,7 +104,13 @@ func (o *oracle) checkOnTheWay(mirrored []state) error {
 		if err != nil {
 			return err
 		}
-		if text := difference(o.states[n].lasting(o.states[n+1:]), mirror); text != "" {
+		source := o.states[n].lasting(o.states[n+1:])
+		for name := range source {
+			if _, joined := mirror[name]; o.widened && !joined {
+				delete(source, name)
+			}
+		}
+		if text := difference(source, mirror); text != "" {
 			return &failure{wrongOnTheWay, fmt.Sprintf("after commit %d, %s", n, text)}
 		}
 	}
@@ -137,7 +149,7 @@ func (w *witness) readEachCommit(ctx context.Context, target *pgx.Conn) func(pgs
 			return
 		}
 		changes = p.Changes
-		mirror, err := readState(ctx, target, mirroredTables)
+		mirror, err := readState(ctx, target, claimedTables)
 		w.note(func(s *sightings) {
 			if err != nil {
 				s.err = err

@@ -26,6 +26,9 @@ type table struct {
 const mirroredTables = `SELECT format('%I.%I', nspname, relname), c.oid, format('TABLE ONLY %I.%I', nspname, relname)
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid >= 16384 AND relkind = 'r' AND nspname <> 'unbottle'`
 
+// claimedTables leaves out those that the mirror keeps from an earlier table of their name.
+const claimedTables = mirroredTables + ` AND (nspname, relname) IN (SELECT schema_name, table_name FROM unbottle.tables WHERE mirrored)`
+
 // readState takes a query for each table's name, OID and the query for its rows.
 func readState(ctx context.Context, conn *pgx.Conn, listing string) (state, error) {
 	listed, err := query(ctx, conn, listing)

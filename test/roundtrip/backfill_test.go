@@ -178,10 +178,33 @@ func TestOnlyATablesOwnWritersDelayItsJoining(t *testing.T) {
 	tr.eventually("the stream", func() bool { return tr.target.Query(t, "SELECT sum(id) FROM a") == "5" })
 	tr.awaitLog(fmt.Sprintf("of process %d may have written to it", long.PgConn().PID()))
 
+	// The mirror has passed any early position, but not with all its tables.
+	wait := func(patience time.Duration) error {
+		ctx, cancel := context.WithTimeout(t.Context(), patience)
+		defer cancel()
+		return pgsink.Wait(ctx, tr.target.Connect(t), "mirror", 1)
+	}
+	require.ErrorIs(t, wait(time.Second), context.DeadlineExceeded)
 	tr.must(long.PgConn().Exec(t.Context(), "INSERT INTO later VALUES (2); COMMIT").Close())
+	require.NoError(t, wait(patience))
+	tr.assertQuery(tr.target, "SELECT sum(id) FROM later", "3")
 	stop()
 	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
 	tr.assertEqual()
+}
+
+func TestAnUpdateUnderAKeyThatIsNotPublishedMakesItsTableStale(t *testing.T) {
+	tr := newTrip(t, "")
+	tr.source.Exec(t, "CREATE TABLE a (id int PRIMARY KEY, v text, twice int GENERATED ALWAYS AS (id * 2) STORED); INSERT INTO a VALUES (1, 'old')")
+	if tr.hasPostgres(18) {
+		t.Skip("it refuses such an update")
+	}
+	tr.produce()()
+	tr.source.Exec(t, `ALTER TABLE a DROP CONSTRAINT a_pkey, ADD PRIMARY KEY (twice); UPDATE a SET v = 'new';
+		ALTER TABLE a DROP CONSTRAINT a_pkey, ADD PRIMARY KEY (id)`)
+	tr.produce()
+	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
+	tr.assertQuery(tr.target, "SELECT v FROM a", "new")
 }
 
 func TestADroppedTableIsNeverStale(t *testing.T) {

@@ -24,6 +24,8 @@ type Catalog struct {
 
 	// WAL is a position after every commit that it shows.
 	WAL unbottle.LSN
+	// Fingerprint is that of the [Version] that it shows.
+	Fingerprint string
 
 	major     int
 	relations map[uint32]*Relation
@@ -161,7 +163,8 @@ func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, er
 func (c *Catalog) readDatabase(ctx context.Context, conn *pgx.Conn) error {
 	var wal string
 	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'),
-		CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END::text`).Scan(&c.hasRepack, &wal)
+		CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END::text,
+		(`+fingerprintQuery+`)`).Scan(&c.hasRepack, &wal, &c.Fingerprint)
 	if err == nil {
 		c.WAL, err = unbottle.ParseLSN(wal)
 	}

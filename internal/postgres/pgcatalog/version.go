@@ -37,8 +37,8 @@ const enumsQuery = `SELECT sum(xmin::text::int8) FROM pg_enum`
 
 const visibleQuery = `SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() AS s`
 
-// ReadVersion sums over every catalog row that Read depends on. Call it before
-// Read, so that a change between the two is read twice and not missed.
+// ReadVersion sums over every catalog row that Read depends on. Compare it with a
+// Catalog's own Fingerprint: one taken before Read comes back if a new table is dropped.
 func ReadVersion(ctx context.Context, conn *pgx.Conn) (Version, error) {
 	return readVersion(ctx, conn, fingerprintQuery)
 }

@@ -40,12 +40,16 @@ func running(ctx context.Context, conn *pgx.Conn, name string) (bool, error) {
 	return found, err
 }
 
-// Wait returns once the sink's committed position has reached lsn.
+// Wait returns once the sink's committed position has reached lsn, and it has the tables
+// that were joining.
 func Wait(ctx context.Context, db Querier, name string, lsn unbottle.LSN) (unbottle.Position, error) {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
 		sink, err := Read(ctx, db, name)
 		if err == nil && Reached(sink.Position, lsn) {
-			return sink.Position, nil
+			var lacks bool
+			if lacks, err = lacksTables(ctx, db, name, sink.Position); err == nil && !lacks {
+				return sink.Position, nil
+			}
 		}
 		if err == nil {
 			err = pauseInSight(ctx, db, name, pause)

@@ -34,7 +34,8 @@ const (
   upstream jsonb NOT NULL DEFAULT '{}',
   waiting_for text NOT NULL DEFAULT '',
   waiting text NOT NULL DEFAULT '',
-  waiting_pid integer);
+  waiting_pid integer,
+  joined_at text DEFAULT '');
 CREATE TABLE unbottle.tables (
   schema_name text,
   table_name text,

@@ -82,6 +82,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 			return err
 		}
 		w.reconcile(look)
+		version.Fingerprint = catalog.Fingerprint
 		if err := catalog.PrepareDDLPoll(ctx, w.conn); err != nil {
 			return err
 		}

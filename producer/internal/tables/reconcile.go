@@ -138,7 +138,9 @@ func (t *Tables) notePatterns() pgcatalog.Selection {
 // the start of a slot, or when the user has widened a publication of theirs.
 func (t *Tables) comesByChoice(table *pgcatalog.Table, earlier view) bool {
 	if earlier.Catalog != nil {
-		return !t.state.OwnsPublication && earlier.Catalog.Relation(table.OID) != nil
+		was := earlier.Catalog.Relation(table.OID)
+		unmigrated := was != nil && was.Logged && was.Name == table.Name
+		return !t.state.OwnsPublication && !t.seen.Catalog.Publication.AllTables && unmigrated && earlier.byOID[table.OID] == nil
 	}
 	return t.seeding || !t.state.OwnsPublication && !t.seen.Catalog.Publication.TakesNewTables()
 }
