@@ -84,7 +84,7 @@ func TestStoredCatalog(t *testing.T) {
 	require.NoError(t, RecordWaiting(ctx, session.Conn, "shop", Waiting{For: ForDDL, Text: "words"}))
 
 	const golden = `{"name":"shop","version":1,"namespace":"shop","tables_listed":true,"slot":"near",` +
-		`"upstream":{"far": [{"name": "orders", "schema": "public"}, {"name": "items", "schema": "public"}]},"waiting_for":"ddl","waiting":"words","waiting_pid":null}
+		`"upstream":{"far": [{"name": "orders", "schema": "public"}, {"name": "items", "schema": "public"}]},"waiting_for":"ddl","waiting":"words","waiting_pid":null,"joined_at":""}
 {"schema_name":"public","table_name":"items","sink":"shop","mirrored":false}
 {"schema_name":"public","table_name":"orders","sink":"shop","mirrored":true}`
 	require.Equal(t, golden, db.Query(t, "SELECT to_json(s) FROM unbottle.sinks s; SELECT to_json(t) FROM unbottle.tables t ORDER BY table_name"))
