@@ -27,7 +27,8 @@ type Transaction struct {
 	Replaces []*Table
 
 	// Removes lists tables that are no longer published: they were dropped,
-	// renamed or deselected. No change is made to their rows.
+	// renamed or deselected. No change is made to their rows. In a namespace that
+	// carries DDL, a commit may list some too, which go after its changes.
 	Removes []TableName
 
 	// Stale lists tables whose rows the source has changed without logging them,
@@ -47,8 +48,15 @@ type Transaction struct {
 	// next change, and may come before changes that still have the old columns.
 	Altered []*Table
 
+	// SchemaChanges has its DDL, for a consumer that has asked for that. Events yields
+	// them in their places among the changes.
+	SchemaChanges []SchemaChange
+	// Sequences has, for such a consumer, the values that have moved since they were last
+	// sent. They are sampled about once a second, and may be ahead of the transaction.
+	Sequences []Sequence
+
 	// Idle marks a report of progress that has no changes, and only a Position,
-	// Stale, Joining and Altered. The consumer's Follow yields these, and its Transactions does not.
+	// Stale, Joining, Altered and Sequences. The consumer's Follow yields these, and its Transactions does not.
 	Idle bool
 }
 

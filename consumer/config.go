@@ -36,6 +36,12 @@ type Config struct {
 	// Shard limits the subscription to a share of the partitions.
 	Shard Shard
 
+	// SchemaChanges asks for the DDL and the sequences' values of a namespace that carries
+	// them: all of them, whatever Tables and Shard say. The caller must then follow their
+	// effects. Otherwise the consumer stops with an [unbottle.SchemaChangeError] where it would
+	// have to.
+	SchemaChanges bool
+
 	// Start is where to begin when no position is known. The default is
 	// FromSnapshot().
 	Start Start
@@ -44,9 +50,9 @@ type Config struct {
 	// the waiting, and reports a table that the namespace does not publish.
 	OpenEarly bool
 	// Resnapshot lets the consumer go on from the newest snapshot of all tables,
-	// if there is a later one, when what comes next has expired or been lost or the
-	// namespace has been made anew. The transactions in between are never
-	// delivered. The default is to stop with the error.
+	// if there is a later one, when what comes next has expired or been lost, the
+	// namespace has been made anew, or a schema change stops it. The transactions in
+	// between are never delivered. The default is to stop with the error.
 	Resnapshot bool
 	// Group keeps the position in this Kafka consumer group's committed offsets.
 	// One member is active and the others wait to take over. Delivery is then at

@@ -53,6 +53,9 @@ func (d *delivery) iterate(yield func(unbottle.Change, error) bool) {
 
 func (s *stream) deliverTransaction(ctx context.Context, txn *assemble.Transaction, after assemble.Point) error {
 	defer txn.Close()
+	if after.Mark.Migration != nil {
+		return s.deliverMigration(ctx, transactionChanges{s.reader, txn}, after)
+	}
 	return s.handOver(ctx, &delivery{
 		txn:     unbottle.Transaction{XID: txn.Header.XID, LSN: txn.LSN(), Time: txn.Header.Time()},
 		changes: transactionChanges{s.reader, txn},
@@ -86,6 +89,9 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 		return err
 	}
 	d.txn.Altered = altered
+	if s.config.SchemaChanges && after.Position.LSN() == after.Mark.To {
+		d.txn.Sequences = after.Mark.Sequences
+	}
 	d.txn.Position = after.Position
 	d.txn.Stale, d.txn.Joining = after.Stale, after.Joining
 	d.txn.Changes = d.iterator

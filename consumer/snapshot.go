@@ -14,6 +14,16 @@ import (
 
 func (s *stream) deliverSnapshot(ctx context.Context, snapshot *assemble.Snapshot, after assemble.Point) error {
 	mark := snapshot.Mark
+	var schemaChanges []unbottle.SchemaChange
+	if s.config.SchemaChanges && snapshot.Schema != nil {
+		var err error
+		if schemaChanges, err = s.unpack(mark, snapshot.Schema); err != nil {
+			return err
+		}
+	}
+	if len(snapshot.Tables)+len(snapshot.Removes)+len(schemaChanges) == 0 {
+		return s.deliverIdle(ctx, after)
+	}
 	changes := &snapshotChanges{
 		ctx: ctx, config: s.config, client: s.client, reader: s.reader, snapshot: snapshot, sharded: s.subscription.Sharded(),
 		progress: newSnapshotProgress(snapshot, s.config.Shard),
@@ -28,7 +38,7 @@ func (s *stream) deliverSnapshot(ctx context.Context, snapshot *assemble.Snapsho
 	s.progress.beginSnapshot(snapshot, changes.progress)
 	defer s.progress.endSnapshot()
 	return s.handOver(ctx, &delivery{
-		txn:     unbottle.Transaction{LSN: mark.To, Time: mark.Time, Replaces: changes.tables, Removes: snapshot.Removes},
+		txn:     unbottle.Transaction{LSN: mark.To, Time: mark.Time, Replaces: changes.tables, Removes: snapshot.Removes, SchemaChanges: schemaChanges},
 		changes: changes,
 	}, after)
 }

@@ -31,6 +31,7 @@ const (
 	fromPosition
 	fromTime
 	fromFreshSnapshot
+	fromSchema
 )
 
 // FromSnapshot starts with the newest snapshot of all tables, so that what is
@@ -43,6 +44,10 @@ func FromSnapshot() Start { return Start{} }
 // producer read every table, and needs the Write permission on <namespace>._requests.
 // If the namespace's first snapshot ends after Open is called, it serves instead.
 func FromFreshSnapshot() Start { return Start{kind: fromFreshSnapshot} }
+
+// FromSchema is FromSnapshot, once the newest snapshot of all tables has the schema. The
+// producer takes one when it is first started with DDL. Until then the loop waits, and logs that.
+func FromSchema() Start { return Start{kind: fromSchema} }
 
 // FromNow starts after all that had been published when Open returned. Commits
 // that the producer had not reached by then are delivered.
@@ -76,6 +81,11 @@ func (c *Consumer) startPoint() assemble.Point {
 func (c *Consumer) locate(ctx context.Context, from unbottle.Position) (start assemble.Start, err error) {
 	if from.IsZero() && c.config.Start.kind == fromFreshSnapshot {
 		if err := c.awaitFreshSnapshot(ctx); err != nil {
+			return start, err
+		}
+	}
+	if from.IsZero() && c.config.Start.kind == fromSchema {
+		if err := c.awaitSchema(ctx); err != nil {
 			return start, err
 		}
 	}
@@ -170,7 +180,8 @@ func (c *Consumer) locateTime(ctx context.Context, conn *fetch.Conn, head *wire.
 
 func curedBySnapshot(err error) bool {
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
-	return lost || errors.Is(err, unbottle.ErrNamespaceGone) ||
+	_, migrated := errors.AsType[*unbottle.SchemaChangeError](err)
+	return lost || migrated || errors.Is(err, unbottle.ErrNamespaceGone) ||
 		errors.Is(err, unbottle.ErrPositionMismatch) && !errors.Is(err, errOtherSubscription)
 }
 

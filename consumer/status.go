@@ -25,6 +25,8 @@ type Status struct {
 	// lists for each earlier slot the subscribed tables whose rows came through it.
 	Slot     string                          `json:"slot"`
 	Upstream map[string][]unbottle.TableName `json:"upstream,omitempty"`
+	// SchemaChanges is set if the namespace carries DDL, and the consumer has asked for it.
+	SchemaChanges bool `json:"schema_changes,omitempty"`
 
 	// Head is how far the producer has published, and HeadTime when it said so.
 	// A live producer says so at least every ten seconds.
@@ -115,6 +117,7 @@ type origin struct {
 	stateAt  int64
 	slot     string
 	upstream map[string][]unbottle.TableName
+	ddl      bool
 }
 
 func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
@@ -130,7 +133,7 @@ func (c *Consumer) noteOrigin(head *wire.Mark, state *wire.State) {
 			}
 		}
 	}
-	c.origin.Store(&origin{head.StateAt, state.Slot, upstream})
+	c.origin.Store(&origin{head.StateAt, state.Slot, upstream, state.Capture != nil})
 }
 
 func (c *Consumer) status() Status {
@@ -138,7 +141,7 @@ func (c *Consumer) status() Status {
 	at, report := shown.handled, shown.report
 	origin := c.origin.Load()
 	s := Status{
-		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream),
+		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream), SchemaChanges: origin.ddl && c.config.SchemaChanges,
 		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: at.Joining, Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),

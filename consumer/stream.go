@@ -96,6 +96,8 @@ func (s *stream) step(ctx context.Context) error {
 		return s.takeRecords(ctx)
 	case assemble.DeliverTransaction:
 		return s.deliverTransaction(ctx, ready.Transaction, ready.After)
+	case assemble.DeliverMigration:
+		return s.deliverMigration(ctx, nil, ready.After)
 	case assemble.DeliverSnapshot:
 		return s.deliverSnapshot(ctx, ready.Snapshot, ready.After)
 	case assemble.DeliverIdle:

@@ -35,6 +35,7 @@ const (
 type backfills struct {
 	*chunks
 	stream *pgsource.Stream
+	schema schemaDumps
 
 	// The stream gets as much time between turns as the last one took, if it needs it.
 	turnNotBefore                time.Time
@@ -48,7 +49,7 @@ type backfills struct {
 func newBackfills(s *session, from *wire.Mark, stream *pgsource.Stream) *backfills {
 	return &backfills{
 		chunks: newChunks(s, from, stream.Wake), stream: stream, ask: time.AfterFunc(askEvery, stream.Wake),
-		prepared: map[unbottle.TableName]bool{},
+		prepared: map[unbottle.TableName]bool{}, schema: schemaDumps{session: s, wake: stream.Wake},
 	}
 }
 
@@ -112,15 +113,20 @@ func (b *backfills) end(ctx context.Context, reached unbottle.LSN) error {
 	if time.Now().Before(b.endNotBefore) {
 		return nil
 	}
-	if !s.tables.Ending(reached, b.rules.Complete).Due() {
+	ending := s.tables.Ending(reached, b.rules.Complete, b.schema.good(reached))
+	if ending.WantsSchema {
+		if err := b.schema.want(ctx); err != nil {
+			return err
+		}
+	}
+	if !ending.Due() {
 		b.endNotBefore = b.after(askPerTable)
 		return nil
 	}
 	if err := s.catalog.Refresh(ctx); err != nil {
 		return err
 	}
-	ending := s.tables.Ending(reached, b.rules.Complete)
-	if !ending.Due() {
+	if ending = s.tables.Ending(reached, b.rules.Complete, b.schema.good(reached)); !ending.Due() {
 		return nil
 	}
 	encoders, err := s.prepareTables(ctx, ending.Tables)
@@ -135,6 +141,13 @@ func (b *backfills) end(ctx context.Context, reached unbottle.LSN) error {
 	b.forgetClosed()
 	if snapshot := part.End.Snapshot; snapshot != nil {
 		b.logEnd(snapshot, reached)
+		if snapshot.Schema != nil {
+			b.schema.done, b.schema.tries = nil, 0
+			b.out.sequences.repeat()
+			if part.End.Sequences, err = b.out.sequences.sample(ctx, s); err != nil {
+				return err
+			}
+		}
 		if err := s.announcer.Tables(ctx, s.tables.WithTopics()); err != nil {
 			return err
 		}
@@ -223,7 +236,7 @@ func fewWithoutTopics(beginning []tables.Described) []tables.Described {
 
 // await sees to it that the stream gets to where reads and tables wait for it.
 func (b *backfills) await(ctx context.Context, reached unbottle.LSN) error {
-	awaited := max(b.rules.Awaited(), b.session.tables.Awaited())
+	awaited := max(b.rules.Awaited(), b.session.tables.Awaited(), b.schema.awaited())
 	if now := time.Now(); awaited > reached || now.Before(b.beginNotBefore) || now.Before(b.endNotBefore) {
 		b.ask.Reset(askEvery)
 	}

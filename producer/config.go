@@ -45,6 +45,10 @@ type Config struct {
 	AllTables bool
 	// Keyless says what to do about tables with no replica identity.
 	Keyless Keyless
+	// DDL carries the schema too: all of it with each snapshot of all tables, and each DDL
+	// statement in its transaction. It installs event triggers in the source, unless an
+	// administrator has, and needs pg_dump. Only a reseeding turns it off again.
+	DDL bool
 	// OnRewrite says what to do when a migration changes rows without logging them.
 	OnRewrite OnRewrite
 	// Reseed lets the producer start over with a new slot and a snapshot that
@@ -105,7 +109,10 @@ const (
 type OnRewrite string
 
 const (
-	// RewriteCopy, the default, takes a snapshot of the table.
+	// RewriteEvent, the default with DDL, leaves it to the schema change to say what happened.
+	// A consumer of that table stops there, unless it follows schema changes.
+	RewriteEvent OnRewrite = "event"
+	// RewriteCopy, the default otherwise, takes a snapshot of the table.
 	RewriteCopy OnRewrite = "copy"
 	// RewriteWarn only logs it, for those who run each migration downstream too.
 	RewriteWarn OnRewrite = "warn"
@@ -127,6 +134,9 @@ const (
 )
 
 func (c Config) withDefaults() Config {
+	if c.DDL {
+		c.OnRewrite = cmp.Or(c.OnRewrite, RewriteEvent)
+	}
 	c.Keyless, c.OnRewrite = cmp.Or(c.Keyless, KeylessRefuse), cmp.Or(c.OnRewrite, RewriteCopy)
 	c.Layout, c.Partitions = cmp.Or(c.Layout, LayoutPerTable), cmp.Or(c.Partitions, 4)
 	c.MaxRowBytes, c.CopyWorkers = cmp.Or(c.MaxRowBytes, defaultMaxRowBytes), cmp.Or(c.CopyWorkers, 4)
@@ -141,7 +151,7 @@ func (c Config) validate() error {
 		sourceErr,
 		kafkaio.CheckBrokers(c.Brokers),
 		oneOf("keyless policy", c.Keyless, KeylessRefuse, KeylessFull, KeylessAllow),
-		oneOf("rewrite policy", c.OnRewrite, RewriteCopy, RewriteWarn),
+		oneOf("rewrite policy", c.OnRewrite, RewriteCopy, RewriteWarn, RewriteEvent),
 		oneOf("layout", c.Layout, LayoutPerTable, LayoutSingle),
 		c.topics().Check(),
 	}
@@ -153,6 +163,9 @@ func (c Config) validate() error {
 	}
 	if c.Source == "" {
 		problems = append(problems, errors.New("no source is given: name the database, or write postgres:// to rely on PG* variables"))
+	}
+	if c.OnRewrite == RewriteEvent && !c.DDL {
+		problems = append(problems, errors.New(`the rewrite policy "event" needs DDL to be carried: turn that on, or choose another`))
 	}
 	if c.AllTables && c.Publication != "" {
 		problems = append(problems, errors.New("a publication for all tables is asked for, and an existing one is named: choose one"))

@@ -41,6 +41,9 @@ func (f *newSlot) create(ctx context.Context) (*wire.Mark, error) {
 	if err := s.catalog.Prepare(ctx, plan); err != nil {
 		return nil, err
 	}
+	if err := s.setUpTriggers(ctx, true); err != nil {
+		return nil, err
+	}
 	if err := s.dropAbandonedSlots(ctx, ""); err != nil {
 		return nil, err
 	}
@@ -120,6 +123,9 @@ func (f *newSlot) remove(ctx context.Context) error {
 	}
 	slots, err := source.Slots(ctx, s.cfg.Namespace)
 	if err != nil || slices.ContainsFunc(slots, func(slot pgsource.Slot) bool { return !slot.Lost }) {
+		return err
+	}
+	if err := s.removeTriggers(ctx, source); err != nil {
 		return err
 	}
 	return source.DropPublication(ctx, s.policy.Publication)

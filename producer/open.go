@@ -32,7 +32,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	source := wire.Source(s.server.Source)
 	s.plan, err = startup.Decide(startup.Asked{
 		Namespace: s.cfg.Namespace, Source: source, Publication: s.policy.Publication, OwnsPublication: s.policy.OwnsPublication,
-		SingleTopic: s.cfg.Layout == LayoutSingle, MayReseed: s.cfg.Reseed,
+		SingleTopic: s.cfg.Layout == LayoutSingle, DDL: s.cfg.DDL, MayReseed: s.cfg.Reseed,
 	}, found)
 	if err != nil {
 		return err
@@ -65,9 +65,12 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 
 	s.tables = tables.New(s.open, tables.Options{
 		Selection: s.policy.Selection, Patterns: wire.Patterns{Tables: s.cfg.Tables, Exclude: s.cfg.Exclude},
-		Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn,
+		Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn, DDL: s.cfg.DDL, CopyRewrites: s.cfg.OnRewrite == RewriteCopy,
 	})
 	s.catalog = catalogwatch.New(s.source.Conn, s.server, s.policy, s.tables, s.log)
+	if s.cfg.DDL {
+		s.catalog.CheckTriggers = s.checkTriggers
+	}
 	s.publisher, err = publish.Dial(ctx, publish.Config{
 		Brokers: s.cfg.Brokers, Kafka: s.cfg.Kafka, BatchLimit: s.topics.BatchLimit, Marks: writer, Log: s.log,
 		OnWritten: s.meter.written, OnMarked: s.onMarked,
@@ -112,6 +115,9 @@ func (s *session) checkReady(ctx context.Context, framer *topics.Framer) error {
 		if err := framer.Check(ctx); err != nil {
 			return err
 		}
+	}
+	if err := s.checkDDL(ctx); err != nil {
+		return err
 	}
 	err := s.announcer.CheckOwner(ctx, wire.Source(s.server.Source), s.plan.Action == startup.Reseed)
 	if resuming && err != nil && retry.Transient(err) {

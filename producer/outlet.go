@@ -1,7 +1,8 @@
 package producer
 
 // Where parts leave the stream's goroutine: each gets what its mark must say, and goes
-// to the publisher. It touches Kafka only to store the schema of an altered table.
+// to the publisher. It touches Kafka only to store the schema of an altered table, and the
+// source to sample its sequences.
 
 import (
 	"context"
@@ -25,13 +26,32 @@ type outlet struct {
 	to         unbottle.LSN // where the newest part ended
 	advancedAt time.Time    // when the last part was sent that was not a chunk
 	statedAt   time.Time
+	sequences  sampler
 }
 
 // advance queues a part after which every commit before to has been handled.
 func (o *outlet) advance(ctx context.Context, part *batch.Part, to unbottle.LSN) error {
+	return o.advanceOver(ctx, part, to, nil)
+}
+
+// advanceOver is advance for a commit, which may have had DDL.
+func (o *outlet) advanceOver(ctx context.Context, part *batch.Part, to unbottle.LSN, migration *wire.Migration) (err error) {
+	s := o.session
 	o.advancedAt = time.Now()
 	o.repeatStateIfDue()
-	o.session.tables.End(part, max(to, o.to), o.last)
+	s.tables.Audit(max(to, o.to))
+	part.Alone = part.Alone || migration != nil
+	s.tables.End(part, max(to, o.to), o.last)
+	part.End.Migration = migration
+	switch isCommit := len(part.Records) > 0 || migration != nil; {
+	case !s.tables.Told():
+	case isCommit && (part.Backlog || o.advancedAt.Before(o.sequences.notBefore)):
+		o.sequences.owed = true
+	default:
+		if part.End.Sequences, err = o.sequences.sample(ctx, s); err != nil {
+			return err
+		}
+	}
 	return o.send(ctx, part)
 }
 

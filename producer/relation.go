@@ -9,6 +9,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/producer/internal/encode"
 	"github.com/unbottle/unbottle/producer/internal/tables"
@@ -17,6 +18,7 @@ import (
 // relation is a table or partition as the stream last described it.
 type relation struct {
 	described *pgsource.Relation
+	events    bool // it is the table of the source's triggers
 	// look is the number of the look by which the rest was worked out, or zero.
 	look    int
 	route   *tables.Route // nil if its changes are discarded
@@ -24,7 +26,7 @@ type relation struct {
 }
 
 func (st *streamer) described(r *pgsource.Relation) {
-	st.relations[r.OID] = &relation{described: r}
+	st.relations[r.OID] = &relation{described: r, events: st.session.cfg.DDL && r.Name == pgcatalog.Events}
 	st.justDescribed = r.OID
 }
 
@@ -35,7 +37,7 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 	if r == nil {
 		return nil, fmt.Errorf("the source sent a change to relation %d without describing it", oid)
 	}
-	if r.look == s.tables.Looks() {
+	if r.events || r.look == s.tables.Looks() {
 		return r, nil
 	}
 	// Postgres describes a relation again after every migration on it.
@@ -48,6 +50,13 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 	r.route = s.tables.Route(r.described, st.commit.LSN)
 	if r.route == nil {
 		return r, nil
+	}
+	if !r.route.New && r.route.Table.Topic == "" { // it has just been renamed
+		renamed, err := s.withTopic(ctx, r.route.Table.Table)
+		if err != nil {
+			return nil, err
+		}
+		r.route.Table = renamed.Table
 	}
 	table, err := s.catalog.Describe(ctx, r.route.Table.Table, r.route.Columns, r.route.Key, r.described.FullIdentity)
 	if err != nil {

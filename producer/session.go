@@ -14,6 +14,7 @@ import (
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/postgres/pgdump"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/announce"
@@ -50,6 +51,7 @@ type session struct {
 
 	// Set by openEpoch.
 	plan      startup.Plan
+	pgDump    pgdump.Program // with DDL
 	open      *wire.Mark
 	requests  *requests.Inbox
 	tables    *tables.Tables
@@ -127,10 +129,13 @@ func (s *session) run(ctx context.Context, onSound func()) error {
 	}
 	group.Go(func() (err error) {
 		from := s.open
-		if s.plan.Action != startup.Resume {
-			if from, err = first.create(running); err != nil {
-				return err
-			}
+		if s.plan.Action == startup.Resume {
+			err = s.setUpTriggers(running, false)
+		} else {
+			from, err = first.create(running)
+		}
+		if err != nil {
+			return err
 		}
 		onSound()
 		s.slot = from.State.Slot

@@ -51,6 +51,8 @@ type Stats struct {
 	// Totals since New. Bytes counts keys and values before compression, and
 	// Retries the times that the producer had to start over.
 	Transactions, Records, Bytes, Marks, Retries int64
+	// SchemaChanges counts the DDL statements since New.
+	SchemaChanges int64
 }
 
 type meter struct {

@@ -37,6 +37,7 @@ type streamer struct {
 	backlog       bool
 	hadChanges    bool // even if they were discarded
 	records       *encode.Transaction
+	migration     migration
 	justDescribed uint32 // the last relation that was, since the last change
 
 	idledAt time.Time // when the last part without a transaction was due
@@ -61,6 +62,7 @@ func (st *streamer) run(ctx context.Context, group *errgroup.Group) error {
 	group.Go(func() error { return stream.KeepAlive(ctx) })
 	st.backfills = newBackfills(s, st.from, stream)
 	defer st.backfills.close()
+	defer st.backfills.schema.outdate()
 	st.out = st.backfills.out
 	group.Go(func() error { return st.backfills.readers.Run(ctx) })
 	m, err := st.resume(ctx, stream, slotAt)
@@ -118,11 +120,14 @@ func (st *streamer) change(ctx context.Context, m *pgsource.Message) error {
 	described := st.justDescribed
 	st.justDescribed = 0
 	r, err := st.prepareRelation(ctx, m.OID)
+	if err == nil && r.events {
+		return st.event(ctx, m)
+	}
 	if err != nil || r.route == nil {
 		return err
 	}
 	// Before it sends a partition's change as its root's, Postgres describes both.
-	if described != 0 && described != m.OID {
+	if described != 0 && described != m.OID && !st.session.tables.Told() {
 		st.session.tables.SentViaRoot(r.route, described, st.commit)
 	}
 	before, after, err := st.session.tables.Rows(r.route, m, st.commit.LSN)
@@ -158,9 +163,12 @@ func (st *streamer) truncate(ctx context.Context, oids []uint32) error {
 		done[r.route.Table.Table] = true
 		if st.session.tables.Truncated(r.route.Table.Table, truncated) {
 			st.backfills.rules.Truncated(r.route.Table.Table)
-			if err := st.records.Truncate(r.encoder); err != nil {
-				return err
-			}
+			err = st.records.Truncate(r.encoder)
+		} else if st.session.tables.Told() {
+			err = st.truncatePartitions(r.route.Table, oids)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -178,9 +186,13 @@ func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 			return err
 		}
 	}
+	migration, err := st.endMigration(ctx)
+	if err != nil {
+		return err
+	}
 	// Transactions with nothing to publish share the idle marks, or a sink inside
 	// the source would feed itself.
-	if st.records.Empty() {
+	if st.records.Empty() && migration == nil {
 		return st.idle(ctx, end)
 	}
 	part, err := st.records.Stamp(s.open.Epoch, st.commit, func(full *batch.Part) error { return s.publisher.Send(ctx, full) })
@@ -188,7 +200,7 @@ func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 		return err
 	}
 	part.Backlog = st.backlog
-	if err := st.out.advance(ctx, part, end); err != nil || st.out.advancedAt.Sub(s.catalog.RefreshedAt()) < catalogwatch.RefreshEvery {
+	if err := st.out.advanceOver(ctx, part, end, migration); err != nil || st.out.advancedAt.Sub(s.catalog.RefreshedAt()) < catalogwatch.RefreshEvery {
 		return err
 	}
 	return s.catalog.Refresh(ctx)
@@ -197,7 +209,7 @@ func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 // idle handles the news that there is nothing more to publish before reached.
 func (st *streamer) idle(ctx context.Context, reached unbottle.LSN) error {
 	s := st.session
-	hasNews := reached > st.out.to || s.tables.AwaitsListing() || s.tables.StateChanged() || time.Since(st.out.advancedAt) >= heartbeatEvery
+	hasNews := reached > st.out.to || s.tables.AwaitsListing() || s.tables.StateChanged() || st.out.sequences.owed || time.Since(st.out.advancedAt) >= heartbeatEvery
 	if !s.tables.ListsChanged() && (!hasNews || time.Since(st.idledAt) < catalogwatch.RefreshEvery) {
 		return nil
 	}

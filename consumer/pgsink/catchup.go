@@ -72,7 +72,7 @@ func (m *mirrorer) catchUp(ctx context.Context, session *sinkstate.Session, limi
 		if err := session.EvictAside(ctx); err != nil {
 			return "", err
 		}
-		if m.backfills != nil && !limited && session.Access().WriteDeferred && session.Access().CreateTemporary {
+		if m.backfills != nil && !limited && !m.options.DDL && session.Access().WriteDeferred && session.Access().CreateTemporary {
 			m.startAside(ctx)
 		}
 	}

@@ -94,6 +94,9 @@ func (f *feed) readChanges(ctx context.Context, txn *unbottle.Transaction) error
 	header := *txn
 	header.Changes = nil
 	next, size := part{txn: &header, first: true}, int(unsafe.Sizeof(header))
+	for _, change := range txn.SchemaChanges {
+		size += len(change.Statement) + len(change.Replay)
+	}
 	if len(txn.Replaces) > 0 && f.backfills != nil {
 		// Changes will tell of whatever is wrong.
 		if ended, err := f.backfills.EndedBy(ctx, txn.Position); err == nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/replay"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
@@ -30,6 +31,16 @@ type MirrorOptions struct {
 	// or compute for itself. For any other such column, Mirror logs the DDL that would
 	// help and waits. Evolve leaves these columns as they are.
 	AcceptLoss map[unbottle.TableName][]string
+
+	// DDL makes an empty database into the source, and follows its migrations. The source must
+	// be a consumer of a whole namespace that carries DDL, with Config.SchemaChanges. Whoever
+	// can run DDL on the source, or write to the namespace, can then run anything with the
+	// sink's rights, so Mirror refuses an administrator's role unless AllowSuperuser is set.
+	DDL, AllowSuperuser bool
+	// CreateRoles makes the roles that DDL names and the target lacks, unable to log in.
+	CreateRoles bool
+	// SkipDDL gets past a [ReplayError] with one of these IDs, once the target has been mended by hand.
+	SkipDDL []string
 }
 
 // Mirror keeps the target's tables equal to the source's tables of the same name.
@@ -38,17 +49,17 @@ type MirrorOptions struct {
 // mirrors, and refuses those of another.
 //
 // It returns nil at Config.Until or if the source ends, ctx's error if ctx ends, a
-// [*DriftError] if a change does not fit the target's rows, and otherwise the
-// source's error or the target's refusal. All before the transaction at fault is
-// committed by then.
+// [*DriftError] if a change does not fit the target's rows, a [*ReplayError] if DDL
+// cannot be followed, and otherwise the source's error or the target's refusal. All before
+// the transaction at fault is committed by then.
 func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	s, err := newSink(cfg, mirror.Settings)
-	if err != nil {
+	if err = cmp.Or(err, options.validate()); err != nil {
 		return err
 	}
 	stale := &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress, news: make(chan struct{}, 1)}
-	m := &mirrorer{sink: s, stale: stale, backfills: preload.Of(cfg.Source), options: mirror.Options{
-		Evolve: options.Evolve, Replace: options.Replace, AcceptLoss: options.AcceptLoss,
+	m := &mirrorer{sink: s, given: options, stale: stale, backfills: preload.Of(cfg.Source), options: mirror.Options{
+		Evolve: options.Evolve, DDL: options.DDL, Replace: options.Replace, AcceptLoss: options.AcceptLoss,
 		Diverging: map[mirror.Divergence]bool{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
 	}}
 	s.source = stale
@@ -57,12 +68,16 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	if drift, ok := errors.AsType[*DriftError](err); ok {
 		return drift // callers may assert its type
 	}
+	if failed, ok := errors.AsType[*ReplayError](err); ok {
+		return failed
+	}
 	return err
 }
 
 // mirrorer holds what one pass of Mirror leaves for the next.
 type mirrorer struct {
 	*sink
+	given     MirrorOptions
 	options   mirror.Options
 	stale     *staleSource
 	backfills preload.Source // nil unless the source is a consumer
@@ -82,12 +97,16 @@ type mirrorer struct {
 
 func (m *mirrorer) newPipeline(ctx context.Context, session *sinkstate.Session, options mirror.Options) (*pipeline, error) {
 	target, err := mirror.Open(ctx, session, options)
+	schema := schemaFollower{skip: m.given.SkipDDL}
+	if err == nil && options.DDL {
+		schema.session, err = replay.Open(ctx, session.Conn, replay.Options{AllowSuperuser: m.given.AllowSuperuser, CreateRoles: m.given.CreateRoles, Log: m.log})
+	}
 	if err != nil {
 		return nil, err
 	}
 	return &pipeline{
 		session: session, target: target, origin: m.origin, log: m.log, progress: m.progress, stale: m.stale, backfills: m.backfills,
-		deferred: deferredTables{},
+		deferred: deferredTables{}, schema: schema,
 	}, nil
 }
 

@@ -5,11 +5,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"time"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
+	"github.com/unbottle/unbottle/internal/postgres/sequences"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
 
@@ -36,6 +38,7 @@ type pipeline struct {
 	describedAt time.Time
 
 	pending  pending
+	schema   schemaFollower
 	latest   *unbottle.Transaction // the last that has begun
 	oneByOne bool
 	inHold   bool       // the latest is stale, or ends a stretch that is
@@ -221,9 +224,17 @@ func (p *pipeline) end(ctx context.Context, txn *unbottle.Transaction) *stop {
 	if stopped := p.endSnapshot(ctx, txn); stopped != nil {
 		return stopped
 	}
+	if stopped := p.endSchemaChanges(ctx, txn); stopped != nil {
+		return stopped
+	}
+	if txn.XID != 0 {
+		if stopped := p.retire(ctx, txn.Removes); stopped != nil {
+			return stopped
+		}
+	}
 	p.pending.end(txn)
 	snapshot := len(txn.Replaces) > 0
-	if p.oneByOne || snapshot {
+	if p.oneByOne || snapshot || len(txn.SchemaChanges) > 0 { // a new label can be used only after its commit
 		if stopped := p.flush(ctx); stopped != nil {
 			return stopped
 		}
@@ -259,9 +270,16 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction, ended *
 	wasStale := p.latest != nil && !consistent(p.latest)
 	p.inHold = wasStale || !consistent(txn)
 	if p.inHold && !wasStale {
-		if stopped := p.widen(ctx, p.stale.reshaped()); stopped != nil {
+		tables, migrations := p.stale.ahead()
+		if stopped := p.widen(ctx, tables); stopped != nil {
 			return stopped
 		}
+		if stopped := p.addLabelsAhead(ctx, migrations); stopped != nil {
+			return stopped
+		}
+	}
+	if stopped := p.beginSchemaChanges(ctx, txn); stopped != nil {
+		return stopped
 	}
 	p.latest = txn
 	p.pending.begin(txn)
@@ -269,16 +287,21 @@ func (p *pipeline) begin(ctx context.Context, txn *unbottle.Transaction, ended *
 		return stopped
 	}
 	p.oneByOne = sinkstate.SameNamespace(txn.Position, p.suspect) && txn.Position.Compare(p.suspect) <= 0
-	if stopped := p.retire(ctx, txn.Removes); stopped != nil {
-		return stopped
+	if txn.XID == 0 {
+		if stopped := p.retire(ctx, txn.Removes); stopped != nil {
+			return stopped
+		}
 	}
-	if len(txn.Replaces) == 0 {
-		return nil
+	if stopped := p.replayBefore(ctx, txn, math.MinInt64); stopped != nil || len(txn.Replaces) == 0 {
+		return stopped
 	}
 	return p.beginSnapshot(ctx, txn, ended)
 }
 
 func (p *pipeline) addChange(ctx context.Context, txn *unbottle.Transaction, change *unbottle.Change) *stop {
+	if stopped := p.replayBefore(ctx, txn, change.Seq); stopped != nil {
+		return stopped
+	}
 	switch skip, disturbs := p.deferred.judge(change); {
 	case skip:
 		return nil
@@ -341,10 +364,17 @@ func (p *pipeline) start(ctx context.Context, plan mirror.Plan, advance *sinksta
 		p.shown = ""
 	}
 	ended := shown != "" && p.shown == ""
-	p.writing = done
+	values := p.schema.sequences
+	p.writing, p.schema.sequences = done, nil
 	go func() {
-		outcome, err := p.target.Write(ctx, plan, advance)
-		stopped := stopAt(latest, outcome, err)
+		var stopped *stop
+		if len(values) > 0 {
+			stopped = stopAt(latest, mirror.Outcome{}, sequences.Advance(ctx, p.session.Conn, values))
+		}
+		if stopped == nil {
+			outcome, err := p.target.Write(ctx, plan, advance)
+			stopped = stopAt(latest, outcome, err)
+		}
 		if stopped == nil && plan.SnapshotRows > 0 {
 			p.progress.loading(p, shown, rows)
 		}

@@ -46,7 +46,7 @@ func (s checkedSource) Follow(ctx context.Context, from unbottle.Position) trans
 
 func checkPosition(txn *unbottle.Transaction, last unbottle.Position) error {
 	const remedy = "a Source must yield only what follows the position that it is given, each transaction with the Position that the consumer gave it"
-	snapshot := len(txn.Replaces)+len(txn.Removes) > 0 // it may follow a log that was rewritten
+	snapshot := txn.XID == 0 && len(txn.Replaces)+len(txn.Removes)+len(txn.SchemaChanges) > 0 // it may follow a log that was rewritten
 	switch {
 	case txn.Position.IsZero():
 		return retry.Permanentf("%s has no position, so the target would get it again at each start: %s", describeTransaction(txn), remedy)
@@ -64,7 +64,7 @@ func describeStream(ctx context.Context, source Source) (stream mirror.Stream) {
 	}); ok {
 		status, _ = c.Status(ctx) // only the head is missing after an error
 	}
-	stream.Namespace = status.Namespace
+	stream.Namespace, stream.SchemaChanges = status.Namespace, status.SchemaChanges
 	stream.Slot, stream.Upstream = status.Slot, status.Upstream
 	stream.Tables = slices.Clone(status.Stale)
 	for _, t := range status.Tables {

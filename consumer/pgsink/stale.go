@@ -141,9 +141,10 @@ type staleSource struct {
 	news chan struct{}
 	mu   sync.Mutex
 	// awaited has the stale tables while it looks ahead. shapes has the tables that it
-	// has seen replaced or altered.
-	awaited []unbottle.TableName
-	shapes  []*unbottle.Table
+	// has seen replaced or altered, and migrations the transactions that alter a type.
+	awaited    []unbottle.TableName
+	shapes     []*unbottle.Table
+	migrations []*unbottle.Transaction
 }
 
 func (s *staleSource) holding() bool {
@@ -158,19 +159,23 @@ func (s *staleSource) awaitedTables() map[unbottle.TableName]bool {
 	return setOf(s.awaited)
 }
 
-// reshaped returns the tables that the stretch being applied will replace or alter.
-func (s *staleSource) reshaped() []*unbottle.Table {
+// ahead returns the tables that the stretch being applied will replace or alter, and its
+// transactions that alter a type, without their changes.
+func (s *staleSource) ahead() ([]*unbottle.Table, []*unbottle.Transaction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.shapes
+	return s.shapes, s.migrations
 }
 
 func (s *staleSource) noteAhead(txn *unbottle.Transaction, action staleAction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if action == beginLookahead {
-		s.shapes = nil
+		s.shapes, s.migrations = nil, nil
 		signal(s.news)
+	}
+	if altersType(txn) {
+		s.migrations = append(s.migrations, &unbottle.Transaction{LSN: txn.LSN, XID: txn.XID, SchemaChanges: txn.SchemaChanges})
 	}
 	s.awaited = txn.Stale
 	s.shapes = append(append(s.shapes, txn.Altered...), txn.Replaces...)

@@ -20,6 +20,7 @@ func (p *pipeline) enrol(ctx context.Context) *stop {
 	}
 	p.stream = describeStream(ctx, p.origin)
 	p.describedAt = time.Now()
+	p.warnOfNoDDL(mirror.Stream{SchemaChanges: p.session.HasApplied()})
 	return stopAt(nil, mirror.Outcome{}, p.target.Enrol(ctx, p.stream))
 }
 
@@ -37,7 +38,7 @@ func (p *pipeline) bind(ctx context.Context, tables []*unbottle.Table, replacing
 }
 
 func (p *pipeline) addColumns(ctx context.Context, tables []*unbottle.Table) *stop {
-	if len(tables) == 0 {
+	if len(tables) == 0 || p.schema.session != nil {
 		return nil
 	}
 	if stopped := p.settle(ctx); stopped != nil {
@@ -53,6 +54,7 @@ func (p *pipeline) retrace(ctx context.Context) *stop {
 	before := p.stream
 	p.stream = describeStream(ctx, p.origin)
 	p.describedAt = time.Now()
+	p.warnOfNoDDL(before)
 	if p.stream.SameOrigin(before) {
 		return nil
 	}
@@ -86,4 +88,12 @@ func (p *pipeline) noteJoining(ctx context.Context, txn *unbottle.Transaction) *
 	var err error
 	p.joining, err = p.session.NoteJoining(ctx, txn)
 	return stopAt(txn, mirror.Outcome{}, err)
+}
+
+// warnOfNoDDL does not stop the mirror, since a producer may be about to carry it. The
+// snapshot with which it then does has the schema checked.
+func (p *pipeline) warnOfNoDDL(before mirror.Stream) {
+	if p.schema.session != nil && p.stream.Namespace != "" && before.SchemaChanges && !p.stream.SchemaChanges {
+		p.log.Warn("the stream has no schema changes to follow: run the producer with --ddl, and in a program set consumer.Config.SchemaChanges")
+	}
 }

@@ -97,6 +97,10 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.StringVar(&ap.from, "from", "snapshot", "where a new sink is to `start`: snapshot (the newest), or fresh-snapshot to have one taken")
 	flags.Var(&ap.until, "until", "exit once the snapshot and all commits before this LSN are applied")
 	flags.BoolVar(&ap.options.Evolve, "evolve", false, "create missing tables and columns, and change types, instead of waiting for DDL")
+	flags.BoolVar(&ap.options.DDL, "ddl", false, "make an empty database into the source, and follow its migrations; needs produce --ddl")
+	flags.BoolVar(&ap.options.AllowSuperuser, "allow-superuser", false, "with --ddl, run the source's DDL even as an administrator of the target")
+	flags.BoolVar(&ap.options.CreateRoles, "create-roles", false, "with --ddl, create the roles that the target lacks, unable to log in")
+	flags.Var((*list)(&ap.options.SkipDDL), "skip-ddl", "with --ddl, skip the schema changes with these `ids`, once the target is mended by hand")
 	flags.BoolVar(&ap.options.Replace, "replace", false, "let the first snapshot overwrite rows that the target already has")
 	flags.Var(&ap.acceptLoss, "accept-loss", acceptLossHelp)
 	flags.Var(&ap.repair, "repair", "skip these drifted `tables` until a snapshot replaces them (see \"unbottle snapshot\")")
@@ -113,10 +117,19 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	}
 	switch ap.from {
 	case "snapshot":
+		if ap.options.DDL {
+			cfg.Start = consumer.FromSchema()
+		}
 	case freshSnapshot:
 		cfg.Start = consumer.FromFreshSnapshot()
 	default:
 		return usagef("--from takes snapshot or fresh-snapshot, not %q: a mirror begins with all the rows", ap.from)
+	}
+	switch o := ap.options; {
+	case o.DDL && (o.Evolve || len(ap.tables) > 0):
+		return usagef("--ddl follows the whole schema, so it takes neither --evolve nor --tables: leave tables out with produce --exclude")
+	case !o.DDL && (o.AllowSuperuser || o.CreateRoles || len(o.SkipDDL) > 0):
+		return usagef("--allow-superuser, --create-roles and --skip-ddl need --ddl")
 	}
 	if ap.options.Repair, err = ap.repair.tableNames(); err != nil {
 		return err
@@ -141,7 +154,7 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	if err := reachTarget(ctx, a.log, ap.sink.Target); err != nil {
 		return err
 	}
-	cfg.Resnapshot, cfg.OpenEarly = ap.resnapshot, true
+	cfg.Resnapshot, cfg.OpenEarly, cfg.SchemaChanges = ap.resnapshot, true, ap.options.DDL
 	c, err := consumer.Open(ctx, cfg)
 	if err != nil {
 		return err

@@ -2,12 +2,15 @@ package cli
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/postgres/capture"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/producer"
 )
 
@@ -52,6 +55,7 @@ func (a *app) produceCommand() *cobra.Command {
 		where       cluster
 		schemasTLS  tlsFlags
 		listen      string
+		printSQL    bool
 		topics      kafkaio.TopicOptions
 		maxRowBytes byteSize
 		copyRate    byteRate
@@ -70,6 +74,12 @@ Start several with the same flags for failover: one works and the others wait.`,
 		Example: `  unbottle produce --registry zk://zk1:2181 --namespace shop --brokers kafka1:9092 --source postgres://db1/shop
   unbottle produce ... --tables 'orders,items,billing.*' --exclude billing.cards --listen :9464`,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if printSQL {
+				return a.printTriggers(command.Context(), cfg)
+			}
+			if !command.Flags().Changed("on-rewrite") {
+				cfg.OnRewrite = ""
+			}
 			access, err := where.config(a.log)
 			if err != nil {
 				return err
@@ -95,8 +105,10 @@ Start several with the same flags for failover: one works and the others wait.`,
 	selectionFlags(flags, &cfg.Tables, &cfg.Exclude, &cfg.Publication)
 	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
+	flags.BoolVar(&cfg.DDL, "ddl", false, "carry the schema and every migration too; installs event triggers in the source, and needs pg_dump")
+	flags.BoolVar(&printSQL, "print-sql", false, "with --ddl, print the SQL with which an administrator installs the triggers, and exit")
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
-		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table) or warn")
+		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table), warn, or event (the default with --ddl)")
 	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), start over with a snapshot of every table")
 	layoutFlag(flags, &cfg.Layout)
 	topicFlags(flags, &topics, &maxRowBytes)
@@ -108,6 +120,23 @@ Start several with the same flags for failover: one works and the others wait.`,
 	schemasTLS.addFiles(flags, "schema-registry", "the schema registry")
 	where.secure(flags)
 	return command
+}
+
+func (a *app) printTriggers(ctx context.Context, cfg producer.Config) error {
+	if !cfg.DDL {
+		return usagef("--print-sql prints what --ddl installs: pass both")
+	}
+	conn, err := pgdial.Connect(ctx, "source", cfg.Source)
+	if err != nil {
+		return err
+	}
+	defer pgdial.Close(conn)
+	var role string
+	if err := conn.QueryRow(ctx, "SELECT current_user").Scan(&role); err != nil {
+		return err
+	}
+	_, err = fmt.Fprint(a.stdout, capture.Script(role))
+	return err
 }
 
 func (a *app) produce(ctx context.Context, cfg producer.Config, listen string) error {
@@ -145,6 +174,7 @@ func measureProducer(s sample, stats producer.Stats) {
 	s.gauge("producer_spilled_bytes", "Bytes of the current transaction that are on disk.", float64(stats.SpilledBytes), nil)
 	s.gauge("producer_copied_rows", "Rows that the open backfills have read, or else the last ones.", float64(stats.CopiedRows), nil)
 	s.counter("producer_transactions_total", "Transactions published.", stats.Transactions)
+	s.counter("producer_schema_changes_total", "DDL statements published.", stats.SchemaChanges)
 	s.counter("producer_records_total", "Records written.", stats.Records)
 	s.counter("producer_bytes_total", "Bytes written, before compression.", stats.Bytes)
 	s.counter("producer_marks_total", "Marks written; at least one every ten seconds while streaming.", stats.Marks)

@@ -31,7 +31,8 @@ import (
 
 const (
 	// maxWeight bounds the marks that are held, at about 4 MB.
-	maxWeight = 20_000
+	maxWeight      = 20_000
+	bytesPerWeight = 200
 	// lookaheadBytes is how much is buffered beyond the oldest mark. Reassembly is
 	// twice as fast while the buffer fits the processor's cache.
 	lookaheadBytes = 256 << 10
@@ -158,7 +159,10 @@ func (a *Assembler) EndMarks(err error) { a.ending = err }
 
 // weigh counts a mark, and its runs and tables, as a measure of memory.
 func weigh(mark *wire.Mark) int {
-	weight := 1 + len(mark.Runs) + len(mark.Stale) + len(mark.Joining) + len(mark.Chunks)
+	weight := 1 + len(mark.Runs) + len(mark.Stale) + len(mark.Joining) + len(mark.Chunks) + len(mark.Sequences)
+	if mark.Migration != nil {
+		weight += len(mark.Migration.Changes) / bytesPerWeight
+	}
 	if mark.State != nil {
 		weight += len(mark.State.Tables) + len(mark.State.Joining) + len(mark.State.Backfills)
 	}

@@ -40,6 +40,9 @@ type tally struct {
 // Time returns when the transaction committed.
 func (c *Commit) Time() time.Time { return time.UnixMicro(c.time).UTC() }
 
+// TimeOf is the same for a mark's commit.
+func TimeOf(commit wire.Commit) time.Time { return time.UnixMicro(commit.Time).UTC() }
+
 func (c *Commit) begin(first *runs.Record, subscription *subscription.Subscription) {
 	stamp := &first.Stamp
 	c.XID = stamp.XID

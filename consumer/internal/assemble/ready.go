@@ -22,6 +22,8 @@ const (
 	FetchRecords
 	// DeliverTransaction hands over Ready.Transaction, which the caller closes.
 	DeliverTransaction
+	// DeliverMigration hands over the migration of Ready.After.Mark, which has no record to deliver.
+	DeliverMigration
 	// DeliverSnapshot hands over Ready.Snapshot, whose rows the caller fetches.
 	DeliverSnapshot
 	// DeliverIdle moves the position with nothing to deliver.
@@ -128,6 +130,9 @@ func (a *Assembler) nextOfMark(mark *wire.Mark) (Ready, error) {
 		return Ready{}, fmt.Errorf("the frontier stays at %s though all before %s has been read: please report this bug", frontier, mark.To)
 	}
 	a.finish(mark)
+	if m := mark.Migration; m != nil && (mark != a.start.Mark || m.Commit.LSN >= a.start.LSN) && !a.tooEarly(TimeOf(m.Commit)) {
+		return Ready{Action: DeliverMigration, After: a.pointAt(mark, mark.To)}, nil
+	}
 	return a.idle(mark.To), nil
 }
 

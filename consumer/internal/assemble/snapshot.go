@@ -11,6 +11,8 @@ type Snapshot struct {
 	Mark    *wire.Mark
 	Tables  []wire.CopiedTable
 	Removes []unbottle.TableName
+	// Schema is nil unless it is due.
+	Schema wire.Packed
 	// Runs has the mark's own runs to read, of each topic in the order of Tables.
 	Runs [][]wire.Run
 	// Records is the number of records in those runs.
@@ -23,7 +25,7 @@ func (a *Assembler) nextSnapshot() Ready {
 	a.current = mark
 	a.restarting = true
 	snapshot := a.planSnapshot(mark)
-	if len(snapshot.Tables)+len(snapshot.Removes) == 0 || a.tooEarly(mark.Time) {
+	if len(snapshot.Tables)+len(snapshot.Removes)+len(snapshot.Schema) == 0 || a.tooEarly(mark.Time) {
 		return a.idle(mark.To)
 	}
 	return Ready{Action: DeliverSnapshot, Snapshot: snapshot, After: a.pointAt(mark, mark.To)}
@@ -32,6 +34,9 @@ func (a *Assembler) nextSnapshot() Ready {
 func (a *Assembler) planSnapshot(mark *wire.Mark) *Snapshot {
 	s := &Snapshot{Mark: mark, Removes: a.subscription.Filter(mark.Snapshot.Removed)}
 	restatedAreDue := a.start.AllTables && mark == a.start.Mark
+	if schema := mark.Snapshot.Schema; schema != nil && (!schema.Restated || restatedAreDue) {
+		s.Schema = schema.Changes
+	}
 	places := map[string]int{} // in s.Runs, by topic, which tables may share
 	for _, table := range mark.Snapshot.Tables {
 		if !a.subscription.Has(table.Table) || table.Restated && !restatedAreDue {

@@ -70,6 +70,9 @@ type Mark struct {
 	State    *State         `json:"state,omitempty"`
 	Chunks   []Chunk        `json:"chunks,omitempty"` // at most one for a table
 	Snapshot *Snapshot      `json:"snapshot,omitempty"`
+	// Migration is set if the mark's one transaction has DDL.
+	Migration *Migration          `json:"migration,omitempty"`
+	Sequences []unbottle.Sequence `json:"sequences,omitempty"`
 
 	// Digest is the checksum of the stored bytes, set by ParseMark.
 	Digest uint32 `json:"-"`
@@ -106,6 +109,8 @@ type AlteredTable struct {
 type Snapshot struct {
 	Tables  []CopiedTable        `json:"tables"`
 	Removed []unbottle.TableName `json:"removed,omitempty"`
+	// Schema is set in a snapshot of all tables, if the namespace carries DDL.
+	Schema *Schema `json:"schema,omitempty"`
 }
 
 // CopiedTable is one table of a snapshot. It may have no rows.
@@ -178,6 +183,8 @@ func (m *Mark) check() error {
 		return t.BegunAt != nil && (*t.BegunAt < 0 || *t.BegunAt >= m.At)
 	}):
 		return errors.New("the mark's backfill does not begin before it")
+	case m.Migration != nil && (m.Kind != KindStream || m.Migration.Commit.LSN < m.From || m.Migration.Commit.LSN >= m.To):
+		return errors.New("the mark's migration is not among its commits")
 	}
 	for _, run := range m.Runs {
 		if run.Partition < 0 || run.First < 0 || run.Last < run.First || run.Records != run.Last-run.First+1 ||
@@ -195,4 +202,9 @@ func (m *Mark) Follows(previous *Mark) error {
 			"but the last one found is at %d and ends at %s", m.At, m.Previous, m.From, previous.At, previous.To)
 	}
 	return nil
+}
+
+// IsBase reports whether it is a snapshot of all that a new consumer needs.
+func (m *Mark) IsBase() bool {
+	return m.Snapshot != nil && len(m.Snapshot.Tables) == len(m.State.Tables) && (m.State.Capture == nil || m.Snapshot.Schema != nil)
 }

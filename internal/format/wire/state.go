@@ -37,6 +37,8 @@ type State struct {
 	// Everything is set while every table is published from its birth.
 	Everything  bool `json:"everything,omitempty"`
 	SingleTopic bool `json:"single_topic,omitempty"`
+	// Capture is set from the first snapshot that has the schema.
+	Capture *Capture `json:"capture,omitempty"`
 	// Patterns are those that Tables fulfil. The first release did not store them.
 	Patterns *Patterns `json:"patterns,omitempty"`
 	// NextRequest is the first offset of _requests that has not been taken up. Those
@@ -137,6 +139,9 @@ type StoredLeaf struct {
 	Schemas string `json:"schemas,omitempty"`
 	// SettledAt is set for a new partition whose changes are sent as its root's.
 	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
+	// Name and Bounds are set for a partition, if the namespace carries DDL.
+	Name   unbottle.TableName        `json:"name,omitzero"`
+	Bounds []unbottle.PartitionBound `json:"bounds,omitempty"`
 }
 
 // StoredColumn is a published column.
@@ -147,6 +152,9 @@ type StoredColumn struct {
 	// release did not store it, nor any other field that may be omitted here.
 	Writer    string       `json:"writer,omitempty"`
 	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
+	// Modifier and Dropped are set if the namespace carries DDL.
+	Modifier int32 `json:"modifier,omitempty"`
+	Dropped  bool  `json:"dropped,omitempty"`
 }
 
 // StoredType is an enum's labels or a composite's attributes.

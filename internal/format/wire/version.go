@@ -10,7 +10,7 @@ import (
 // Version is the highest version of marks and requests that this release reads.
 // Each is written with the lowest version whose readers understand it, so that
 // older readers go on until something new is used.
-const Version = 2
+const Version = 3
 
 // ErrNewerFormat means that a later release wrote something that counts.
 var ErrNewerFormat = errors.New("written in a newer format: upgrade unbottle")
@@ -28,8 +28,12 @@ var kindVersions = map[MarkKind]int{
 // something wrong, or report a loss, must raise it here.
 func (m *Mark) lowestVersion() int {
 	version := kindVersions[m.Kind]
-	if version > 0 && m.usesBackfills() {
-		return max(version, 2)
+	switch {
+	case version == 0:
+	case m.Migration != nil:
+		return 3
+	case m.usesBackfills():
+		return 2
 	}
 	return version
 }

@@ -84,7 +84,7 @@ func (w *Writer) append(ctx context.Context, mark *wire.Mark) error {
 	if mark.State != nil {
 		mark.StateAt = mark.At
 	}
-	if mark.Snapshot != nil && len(mark.Snapshot.Tables) == len(mark.State.Tables) {
+	if mark.IsBase() {
 		mark.BaseAt = mark.At
 	}
 	value, err := mark.Encode()

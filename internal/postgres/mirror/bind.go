@@ -43,6 +43,10 @@ func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []
 	}
 	var unfit []Unfit
 	for i, source := range sources {
+		if t.options.DDL && targets[i].lacks(source) {
+			return Outcome{}, retry.Permanentf("the target lacks %s or some of its columns at %s, though all DDL before that was followed or skipped: "+
+				"make it there as in the source; `unbottle verify --schema` shows how they differ", source.TableName, txn.LSN)
+		}
 		needs, err := t.migration(ctx, source, targets[i]).needs(replacing)
 		if err != nil {
 			return Outcome{}, err
@@ -64,7 +68,9 @@ func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []
 	for i, source := range sources {
 		t.bindings[source] = newBinding(source, targets[i], t.options.AcceptLoss)
 		t.bindings[source].boundAt = txn
-		t.warnOnce(t.migration(ctx, source, targets[i]).unfilled()...)
+		if !t.options.DDL {
+			t.warnOnce(t.migration(ctx, source, targets[i]).unfilled()...)
+		}
 	}
 	return Outcome{}, nil
 }
@@ -83,6 +89,9 @@ func (t *Target) describeAll(ctx context.Context, sources []*unbottle.Table) ([]
 		var err error
 		if targets[i], err = describe(ctx, t.session.Conn, source.TableName); err != nil {
 			return nil, err
+		}
+		if t.options.DDL {
+			targets[i].silence()
 		}
 	}
 	return targets, nil

@@ -12,6 +12,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/postgres/money"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+	"github.com/unbottle/unbottle/internal/postgres/replay"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -42,7 +43,12 @@ type table struct {
 	// DisableBeforeTriggers has a statement for each trigger that fires in this
 	// session and may change a row on its way in.
 	DisableBeforeTriggers []string
-	Relatives             []relative
+	// Silences has the statements that disable and enable each trigger or rule that fires
+	// under the replica role.
+	Silences  [][2]string
+	Relatives []relative
+	// silenced is set if each write is to run between them.
+	silenced bool
 }
 
 // relative is an ancestor or descendant of a table, by partitioning or inheritance.
@@ -95,7 +101,7 @@ const versionOfC = `pg_catalog.concat_ws(' ', c.oid, c.xmin,
 	ARRAY(SELECT xmin FROM pg_catalog.pg_index WHERE indrelid = c.oid ORDER BY indexrelid),
 	ARRAY(SELECT xmin FROM pg_catalog.pg_trigger WHERE tgrelid = c.oid ORDER BY tgname))`
 
-const describeSQL = `
+var describeSQL = `
 WITH RECURSIVE n AS (SELECT oid FROM pg_namespace WHERE nspname = $1::text::name),
 c AS (SELECT oid, xmin, relkind, relowner FROM pg_class WHERE relname = $2::text::name AND relnamespace = (SELECT oid FROM n)),
 tree (oid) AS (
@@ -176,6 +182,7 @@ SELECT json_build_object(
   'DisableBeforeTriggers', ARRAY(SELECT format('ALTER TABLE %s DISABLE TRIGGER %I', tgrelid::regclass, tgname) FROM pg_trigger
     WHERE tgrelid = ANY (ARRAY(SELECT oid FROM tree)) AND tgtype & 3 = 3 AND tgtype & 20 <> 0 -- BEFORE each row, on INSERT or UPDATE
       AND tgenabled IN ('A', CASE WHEN is_set THEN 'R' ELSE 'O' END::"char") ORDER BY 1),
+  'Silences', (` + fmt.Sprintf(replay.SilencesSQL, "ARRAY(SELECT oid FROM tree)") + `),
   'Relatives', (SELECT json_agg(json_build_object('Schema', nspname, 'Name', r.relname, 'Ancestor', ancestor,
       'Detach', (SELECT format('ALTER TABLE %s DETACH PARTITION %s', inhparent::regclass, inhrelid::regclass)
         FROM pg_inherits JOIN pg_class parent ON parent.oid = inhparent WHERE inhrelid = lower AND parent.relkind = 'p')) ORDER BY r.oid)
@@ -236,6 +243,11 @@ func (t *table) unchanged() sinkstate.Condition {
 		Args:  [][]byte{[]byte(t.quoted()), []byte(t.Version)},
 		Unmet: Altered,
 	}
+}
+
+// silence keeps the source's own triggers and rules from acting a second time.
+func (t *table) silence() {
+	t.silenced, t.Reacts, t.DisableBeforeTriggers = len(t.Silences) > 0, false, nil
 }
 
 func (t *table) exists() bool { return t.Kind != "" }

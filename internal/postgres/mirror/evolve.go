@@ -165,7 +165,7 @@ func (t *Target) restoreForeignKeys(ctx context.Context) error {
 		// ALTER TABLE refuses a table with deferred checks.
 		if _, err := t.session.Conn.Exec(ctx, "SET CONSTRAINTS ALL IMMEDIATE; "+key.Add); err != nil {
 			return fmt.Errorf("after a change of type, a foreign key of the target no longer holds: %w%s; "+
-				"mend the table that has it, or run in the target: %s;", err, detail(err), printable(key.Drop))
+				"mend the table that has it, or run in the target: %s;", err, detail(err), Printable(key.Drop))
 		}
 	}
 	t.lifted = nil

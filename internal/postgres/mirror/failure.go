@@ -48,7 +48,7 @@ func (t *Target) diagnose(ctx context.Context, err error, exact bool) (Outcome, 
 		}
 	}
 	if !exact {
-		return Outcome{BatchFailure: printable(err.Error())}, nil
+		return Outcome{BatchFailure: Printable(err.Error())}, nil
 	}
 	if inStep {
 		return t.explain(ctx, failed)
@@ -132,19 +132,19 @@ func (b *Binding) keyOf(change *unbottle.Change) string {
 		if values[place].Kind == unbottle.Present {
 			value = fmt.Sprintf("%.80q", values[place].Text)
 		}
-		return printable(b.columns[place].Name) + "=" + value
+		return Printable(b.columns[place].Name) + "=" + value
 	}) + ")"
 }
 
 func detail(err error) string {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.Detail != "" {
-		return fmt.Sprintf(" (%.300s)", printable(refusal.Detail))
+		return fmt.Sprintf(" (%.300s)", Printable(refusal.Detail))
 	}
 	return ""
 }
 
-// printable keeps names and values from steering a terminal.
-func printable(text string) string {
+// Printable keeps names and values from steering a terminal.
+func Printable(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return strconv.Quote(text)
 	}

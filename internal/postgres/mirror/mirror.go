@@ -39,7 +39,9 @@ const Altered sinkstate.Restart = "a table of the target was altered"
 // outlasts a session.
 type Options struct {
 	Evolve, Replace bool
-	AcceptLoss      Columns
+	// DDL says that the caller keeps the target's schema equal to the source's.
+	DDL        bool
+	AcceptLoss Columns
 	// Diverging holds each [Outcome.Divergence] of earlier sessions.
 	Diverging map[Divergence]bool
 	// Warned holds what has been logged, in this session or an earlier one.
@@ -107,6 +109,19 @@ func Open(ctx context.Context, session *sinkstate.Session, options Options) (*Ta
 		mirrored: map[unbottle.TableName]bool{}, replaced: map[unbottle.TableName]bool{},
 		writer: writer{session: session, replica: replica, verified: map[*table]bool{}, prepared: map[string]string{}},
 	}, nil
+}
+
+// BeginDDL readies the open transaction, or a new one, for DDL of the caller's. Every table
+// must then be bound anew.
+func (t *Target) BeginDDL(ctx context.Context) (Outcome, error) {
+	clear(t.bindings)
+	if !t.session.InTransaction() {
+		if err := t.writer.begin(ctx); err != nil {
+			return outcomeOf(err)
+		}
+	}
+	t.writer.altered = true
+	return Outcome{}, nil
 }
 
 // Write runs a plan in the open transaction or a new one. With an advance, it

@@ -29,6 +29,9 @@ func (c Columns) has(table unbottle.TableName, column string) bool {
 // needs returns all that a mirror would wait for. With replacing, the table's rows
 // are about to go.
 func (m migration) needs(replacing bool) ([]need, error) {
+	if m.options.DDL { // the types are the source's own
+		return m.computedColumns(), nil
+	}
 	var needs []need
 	if m.target.lacks(m.source) {
 		additions, err := m.additions()
@@ -60,7 +63,7 @@ func (m migration) needs(replacing bool) ([]need, error) {
 		}
 		needs = append(needs, need{statements: []string{retyping}, text: fmt.Sprintf(
 			"%s is %s in the target, which may not hold every %s exactly (%s)",
-			m.columnName(c.Name), printable(stored.Type), printable(c.Type), m.howToAccept(c.Name))})
+			m.columnName(c.Name), Printable(stored.Type), Printable(c.Type), m.howToAccept(c.Name))})
 	}
 	return needs, nil
 }

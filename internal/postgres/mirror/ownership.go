@@ -208,6 +208,9 @@ func (t *Target) Retire(ctx context.Context, names []unbottle.TableName) (Outcom
 	}
 	for _, name := range names {
 		delete(t.mirrored, name)
+		if t.options.DDL { // which has dropped or renamed it, if the source did
+			continue
+		}
 		t.options.Log.Warn("a table is no longer published; its rows stay in the target until you drop it",
 			"table", name.String(), "ddl", "DROP TABLE "+pgdial.Quote(name.Schema, name.Name)+";")
 	}

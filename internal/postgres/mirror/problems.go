@@ -93,9 +93,9 @@ func Summary(problems []Problem) (text, fix string) {
 func refusal(problems []Problem) error {
 	var text strings.Builder
 	for _, problem := range distinct(problems) {
-		text.WriteString("\n  " + printable(problem.Text))
+		text.WriteString("\n  " + Printable(problem.Text))
 		if problem.Fix != "" {
-			text.WriteString("\n    " + printable(problem.Fix))
+			text.WriteString("\n    " + Printable(problem.Fix))
 		}
 	}
 	return retry.Permanentf("the target is not ready to be mirrored into:%s", &text)

@@ -85,7 +85,7 @@ func (o obstacle) enforcesKey(b *Binding) bool {
 func (o obstacle) remedy(refusal *pgconn.PgError) string {
 	switch {
 	case o.Drop != "":
-		return "if the source has no such rule, run in the target: " + printable(o.Drop)
+		return "if the source has no such rule, run in the target: " + Printable(o.Drop)
 	case refusal.Code == checkViolation:
 		return "give the target's table a partition for the row"
 	case refusal.Routine == "enum_in":

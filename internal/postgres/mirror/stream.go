@@ -19,6 +19,8 @@ type Stream struct {
 	// Slot is the namespace's replication slot.
 	Slot     string
 	Upstream sinkstate.Upstream
+	// SchemaChanges is set if it has them.
+	SchemaChanges bool
 }
 
 // SameOrigin reports whether the rows of two streams come the same way.

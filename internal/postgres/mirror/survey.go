@@ -40,7 +40,7 @@ func (t *Target) Survey(ctx context.Context, sources []*unbottle.Table) ([]Footi
 	for i, target := range targets {
 		claim := claims[target.name]
 		footings[i] = Footing{Ready: t.options.Evolve, Mirrored: claim.Mirrored && claim.Sink == t.session.Name(), HasRows: filled[target.name], Reacts: target.Reacts}
-		if target.exists() {
+		if target.exists() && (!t.options.DDL || !target.lacks(sources[i])) {
 			if footings[i].Ready, err = t.migration(ctx, sources[i], target).fits(); err != nil {
 				return nil, err
 			}

@@ -98,9 +98,10 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 			all = append(all, deferConstraints)
 		}
 	}
-	all = append(all, steps...)
+	all = append(all, silenced(steps)...)
 	for _, s := range steps {
-		if s.binding != nil && !w.verified[s.binding.target] {
+		// Silencing changes a table's version.
+		if s.binding != nil && !s.binding.target.silenced && !w.verified[s.binding.target] {
 			w.verified[s.binding.target] = true
 			all = append(all, required(s.binding.target.unchanged()))
 		}
@@ -121,6 +122,24 @@ func (w *writer) write(ctx context.Context, steps []step, advance *sinkstate.Adv
 		w.session.Committed(*advance)
 	}
 	return err
+}
+
+// silenced returns the steps between the silences of their tables. No other session sees those.
+func silenced(steps []step) []step {
+	var before, after []step
+	var met []*table
+	for i := range steps {
+		if b := steps[i].binding; b != nil && b.target.silenced && !slices.Contains(met, b.target) {
+			met = append(met, b.target)
+			for _, silence := range b.target.Silences {
+				before, after = append(before, unprepared(silence[0])), append(after, unprepared(silence[1]))
+			}
+		}
+	}
+	if len(met) == 0 {
+		return steps
+	}
+	return slices.Concat(before, steps, after)
 }
 
 // begin opens a transaction, unless one is open.

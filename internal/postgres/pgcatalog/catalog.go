@@ -26,6 +26,8 @@ type Catalog struct {
 	WAL unbottle.LSN
 	// Fingerprint is that of the [Version] that it shows.
 	Fingerprint string
+	// Detaching is set while a partition is between the steps of DETACH CONCURRENTLY.
+	Detaching bool
 
 	major     int
 	relations map[uint32]*Relation
@@ -46,6 +48,7 @@ type Relation struct {
 	Key            []int16
 	HasPrimaryKey  bool
 	PartitionKey   []int16
+	Bound          string  // as a partition, after ReadBounds
 	Rows           float64 // negative until it is first vacuumed or analyzed
 	Attributes     []Attribute
 	Inherits       []uint32 // its parents, unless it is a partition
@@ -162,9 +165,9 @@ func Read(ctx context.Context, conn *pgx.Conn, publication string) (*Catalog, er
 
 func (c *Catalog) readDatabase(ctx context.Context, conn *pgx.Conn) error {
 	var wal string
-	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'),
+	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack'), EXISTS (SELECT FROM pg_inherits WHERE inhdetachpending),
 		CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_insert_lsn() END::text,
-		(`+fingerprintQuery+`)`).Scan(&c.hasRepack, &wal, &c.Fingerprint)
+		(`+fingerprintQuery+`)`).Scan(&c.hasRepack, &c.Detaching, &wal, &c.Fingerprint)
 	if err == nil {
 		c.WAL, err = unbottle.ParseLSN(wal)
 	}

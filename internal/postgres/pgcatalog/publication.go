@@ -124,6 +124,9 @@ func columnsIn(tree string) (numbers []int16) {
 	return numbers
 }
 
+// SendsGenerated reports whether the stream has stored generated columns.
+func (p *Publication) SendsGenerated() bool { return p.generated }
+
 // TakesNewTables reports whether it publishes tables from their birth.
 func (p *Publication) TakesNewTables() bool { return p.AllTables || len(p.schemas) > 0 }
 

@@ -12,6 +12,9 @@ import (
 // ownSchema holds sinks' positions, which must not feed back into the stream.
 const ownSchema = "unbottle"
 
+// Events is the table through which the source's triggers log DDL.
+var Events = unbottle.TableName{Schema: ownSchema, Name: "ddl"}
+
 // Selection chooses tables by name. The zero Selection chooses all.
 type Selection struct{ include, exclude []pattern }
 
@@ -54,6 +57,22 @@ func glob(text string) (*regexp.Regexp, error) {
 
 func (p pattern) matches(name unbottle.TableName) bool {
 	return p.schema.MatchString(name.Schema) && p.table.MatchString(name.Name)
+}
+
+// Like returns the patterns for LIKE, each as a schema and a name. include is never empty.
+func (s Selection) Like() (include, exclude [][2]string) {
+	like := strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`, "*", "%", "?", "_").Replace
+	convert := func(patterns []pattern) [][2]string {
+		converted := [][2]string{}
+		for _, p := range patterns {
+			converted = append(converted, [2]string{like(p.name.Schema), like(p.name.Name)})
+		}
+		return converted
+	}
+	if include = convert(s.include); len(include) == 0 {
+		include = append(include, [2]string{"%", "%"})
+	}
+	return include, convert(s.exclude)
 }
 
 // IsAll reports whether no patterns were given.

@@ -57,7 +57,7 @@ func (s *Step) list(relations []*Relation) {
 // unlistSteps take what the selection no longer matches off a list.
 func (c *Catalog) unlistSteps(p *Publication, s Selection) (steps []Step) {
 	for _, oid := range slices.Sorted(maps.Keys(p.tables)) {
-		if r := c.relations[oid]; r != nil && !s.Matches(c.root(r).Name) {
+		if r := c.relations[oid]; r != nil && !s.Matches(c.root(r).Name) && r.Name != Events {
 			steps = append(steps, Step{Table: r.Name, Statements: []string{"ALTER PUBLICATION " + pgdial.Quote(p.Name) + " DROP TABLE ONLY " + quote(r.Name)}})
 		}
 	}
@@ -75,8 +75,8 @@ WHERE c.oid = ANY ($1) AND p.pubname = $2 AND ($3 OR c.relkind = 'r' AND c.relre
 // Apply runs the step in a transaction. It fails with SQLSTATE 55P03 if it has to
 // wait longer for a lock, and with 40001 if a migration has come since the plan.
 func (s Step) Apply(ctx context.Context, conn *pgx.Conn, lockTimeout time.Duration) error {
-	// The locks must not be held while standbys are waited for.
-	begin := fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = %d; SET LOCAL synchronous_commit = local", lockTimeout.Milliseconds())
+	// The locks must not be held while standbys are waited for. And this is no DDL for mirrors.
+	begin := fmt.Sprintf("BEGIN; SET LOCAL lock_timeout = %d; SET LOCAL synchronous_commit = local; SET LOCAL unbottle.capturing = 'on'", lockTimeout.Milliseconds())
 	err := pgx.BeginTxFunc(ctx, conn, pgx.TxOptions{BeginQuery: begin}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, strings.Join(s.Statements, "; ")); err != nil || len(s.listed) == 0 {
 			return err

@@ -33,11 +33,13 @@ func (d *Draft) Add(p *Part) {
 	state := cmp.Or(p.End.State, d.end.State)
 	altered := append(d.end.Altered, p.End.Altered...)
 	chunks := addChunks(d.end.Chunks, p.End.Chunks)
+	sequences := append(d.end.Sequences, p.End.Sequences...)
 	d.end = p.End
+	d.end.Sequences = sequences
 	d.end.Chunks = chunks
 	d.end.State = state
 	d.end.Altered = altered
-	if p.End.Kind == wire.KindStream && len(p.Records) > 0 {
+	if p.End.Kind == wire.KindStream && (len(p.Records) > 0 || p.End.Migration != nil) {
 		d.Transactions++
 	}
 }
@@ -86,5 +88,6 @@ func (d *Draft) Mark() *wire.Mark {
 	return &wire.Mark{
 		Kind: d.end.Kind, To: d.end.To, Last: d.end.Last, Runs: d.runs, Chunks: d.end.Chunks, Seeding: d.end.Seeding, Joining: d.end.Joining,
 		Stale: d.end.Stale, Incomplete: d.end.Incomplete, Altered: d.end.Altered, State: d.end.State, Snapshot: d.end.Snapshot,
+		Migration: d.end.Migration, Sequences: d.end.Sequences,
 	}
 }

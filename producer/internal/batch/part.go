@@ -52,6 +52,9 @@ type Boundary struct {
 	// State is nil unless it has changed.
 	State    *wire.State
 	Snapshot *wire.Snapshot
+	// Migration is set only in a part that is Alone.
+	Migration *wire.Migration
+	Sequences []unbottle.Sequence
 }
 
 // NewPart has room for about that many records and bytes.

@@ -35,6 +35,9 @@ const (
 
 // Watcher is not safe for concurrent use.
 type Watcher struct {
+	// CheckTriggers is set if the namespace carries DDL. It ends each Refresh.
+	CheckTriggers func(context.Context) error
+
 	conn   *pgx.Conn
 	server pgcatalog.Server
 	policy pgcatalog.Policy
@@ -84,6 +87,11 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 		w.reconcile(look)
 		version.Fingerprint = catalog.Fingerprint
 		if err := catalog.PrepareDDLPoll(ctx, w.conn); err != nil {
+			return err
+		}
+	}
+	if w.CheckTriggers != nil {
+		if err := w.CheckTriggers(ctx); err != nil {
 			return err
 		}
 	}
@@ -147,6 +155,11 @@ func (w *Watcher) look(ctx context.Context, catalog *pgcatalog.Catalog) (tables.
 	}
 	if err := catalog.Publication.Check(); err != nil {
 		return tables.Look{}, retry.Permanent(err)
+	}
+	if w.CheckTriggers != nil {
+		if err := catalog.ReadBounds(ctx, w.conn); err != nil {
+			return tables.Look{}, err
+		}
 	}
 	plan := w.policy.Plan(catalog, w.server)
 	empty, err := pgcatalog.EmptyRelations(ctx, w.conn, w.tables.NewPartitions(catalog))

@@ -49,6 +49,9 @@ func NewTransaction(spillDir string, onSpill func(bytes int64)) *Transaction {
 // Empty reports whether it has no record.
 func (t *Transaction) Empty() bool { return t.total == 0 }
 
+// Len is the number of its records, and so the next one's Seq.
+func (t *Transaction) Len() int64 { return t.total }
+
 // Reset forgets the records, and removes the file if there is one.
 func (t *Transaction) Reset() {
 	if t.spilled != nil {

@@ -41,6 +41,7 @@ type Asked struct {
 	Publication     string
 	OwnsPublication bool
 	SingleTopic     bool
+	DDL             bool
 	// MayReseed allows starting over where the stream cannot resume.
 	MayReseed bool
 }
@@ -143,6 +144,8 @@ func whyNotResume(asked Asked, found Found) error {
 			asked.Namespace, state.Source.Database, state.Source.SystemID, state.Source.OID, asked.Source.SystemID, asked.Source.OID)
 	case state.Slot != "" && state.Publication != asked.Publication:
 		return CannotResume("the namespace follows publication %q, not %q", state.Publication, asked.Publication)
+	case state.Capture != nil && !asked.DDL:
+		return CannotResume("the namespace carries DDL, and its mirrors would miss it: pass --ddl, unless that is to end")
 	}
 	return nil
 }

@@ -95,6 +95,9 @@ func (t *Tables) Awaited() (wal unbottle.LSN) {
 	if t.seeding {
 		wal = t.seen.firstWAL
 	}
+	if t.options.DDL {
+		wal = t.seen.wal
+	}
 	for _, a := range t.awaited {
 		wal = max(wal, a.after)
 	}
@@ -167,6 +170,8 @@ func (t *Tables) asAwaited(name unbottle.TableName) Described {
 	}
 	if a.void || !live {
 		table.Table, table.Storage, table.FullIdentity = name, a.storage, a.source.FullIdentity()
+	} else if t.Told() && t.isLive(a.source) { // no audit may have come since its last DDL
+		table.Storage = t.describe(a.source, table.Storage, 0)
 	}
 	return Described{a.source, table}
 }

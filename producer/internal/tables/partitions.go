@@ -47,12 +47,14 @@ func (t *Tables) SentViaRoot(route *Route, partition uint32, commit wire.Commit)
 }
 
 // Truncated reports whether truncating these relations empties a live table. No
-// record can say which rows one partition held, so otherwise it goes stale.
+// record can say which rows one partition held, so otherwise it goes stale, unless Told.
 func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
 	storage := t.live[name].Storage
 	for leaf := range storage.Leaves {
 		if !oids[leaf] && !oids[storage.OID] {
-			t.goStale(name, "some of its partitions were truncated")
+			if !t.Told() {
+				t.goStale(name, "some of its partitions were truncated")
+			}
 			return false
 		}
 	}
@@ -62,6 +64,9 @@ func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
 // NewPartitions lists the relations that are new to a live table and may never
 // have had a row. The caller measures them for Look.Empty.
 func (t *Tables) NewPartitions(catalog *pgcatalog.Catalog) (oids []uint32) {
+	if t.Told() {
+		return nil
+	}
 	for _, table := range catalog.Published(t.options.Selection) {
 		if !t.isLive(table) || t.isVoid(table.Name) {
 			continue

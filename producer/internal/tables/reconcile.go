@@ -93,6 +93,10 @@ func (t *Tables) Reconcile(look Look) {
 	for name := range t.awaited {
 		t.follow(name, earlier)
 	}
+	if t.Told() {
+		t.lookAhead()
+		return
+	}
 	chosenBefore := t.notePatterns()
 	for _, name := range look.Joining {
 		t.join(name, !chosenBefore.Matches(name))
@@ -122,12 +126,21 @@ func (t *Tables) Reconcile(look Look) {
 
 // notePatterns puts the present patterns in the state, and returns the former ones.
 func (t *Tables) notePatterns() pgcatalog.Selection {
-	was := t.state.Patterns
-	if was != nil && slices.Equal(was.Tables, t.options.Patterns.Tables) && slices.Equal(was.Exclude, t.options.Patterns.Exclude) {
-		return t.options.Selection
+	before := t.chosenBefore()
+	if !t.samePatterns() {
+		t.state.Patterns, t.stateChanged = &t.options.Patterns, true
 	}
-	t.state.Patterns, t.stateChanged = &t.options.Patterns, true
-	if was == nil {
+	return before
+}
+
+func (t *Tables) samePatterns() bool {
+	was := t.state.Patterns
+	return was != nil && slices.Equal(was.Tables, t.options.Patterns.Tables) && slices.Equal(was.Exclude, t.options.Patterns.Exclude)
+}
+
+func (t *Tables) chosenBefore() pgcatalog.Selection {
+	was := t.state.Patterns
+	if was == nil || t.samePatterns() {
 		return t.options.Selection
 	}
 	selection, _ := pgcatalog.ParseSelection(was.Tables, was.Exclude) // or else the zero one, under which mirrors hold
@@ -172,8 +185,8 @@ func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
 	now.Storage = t.describe(table, live.Storage, t.seen.Catalog.WAL)
 	now.FullIdentity = table.FullIdentity()
 	dropped := now.Storage.DropsSettledAt != live.Storage.DropsSettledAt
-	if (dropped || len(now.Storage.Columns) > len(live.Storage.Columns)) && !slices.Contains(t.altered, table.Name) {
-		t.altered = append(t.altered, table.Name)
+	if dropped || len(now.Storage.Columns) > len(live.Storage.Columns) {
+		t.noteAltered(table.Name)
 	}
 	if !reflect.DeepEqual(now, live) {
 		t.put(now)

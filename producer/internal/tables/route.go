@@ -35,6 +35,9 @@ type Route struct {
 // returns nil if its changes are to be discarded. The newest look must show what
 // that transaction did.
 func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
+	if t.Told() {
+		return t.routeAsTold(sent)
+	}
 	route := t.tableOf(sent, commit)
 	if route == nil {
 		return nil

@@ -174,7 +174,7 @@ func (s *script) begin(t *testing.T, d *datadriven.TestData) (lines []string) {
 }
 
 func (s *script) end(t *testing.T, d *datadriven.TestData) (lines []string) {
-	ending := s.tables.Ending(reached(t, d), func(name unbottle.TableName) bool { return !slices.Contains(names(d), name) })
+	ending := s.tables.Ending(reached(t, d), func(name unbottle.TableName) bool { return !slices.Contains(names(d), name) }, nil)
 	if !ending.Due() {
 		return nil
 	}

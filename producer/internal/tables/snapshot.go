@@ -3,6 +3,7 @@ package tables
 // The open backfills, and which of them a snapshot mark ends.
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -130,6 +131,15 @@ type Ending struct {
 	gone   []unbottle.TableName
 	// all is set if those are all the tables that consumers will have.
 	all bool
+	// WantsSchema is set if they could be, given a schema that holds at the mark.
+	WantsSchema bool
+	schema      *Schema
+}
+
+// Schema is the source's, and the state of the triggers that would have told of a change to it.
+type Schema struct {
+	Changes wire.Packed
+	Capture wire.Capture
 }
 
 // Due reports whether there is anything to end.
@@ -137,7 +147,8 @@ func (e Ending) Due() bool { return e.all || len(e.Tables)+len(e.gone) > 0 }
 
 // Ending says what may end, now that the stream has passed every commit before
 // reached. Stale tables end together, and so do those of a snapshot of all tables.
-func (t *Tables) Ending(reached unbottle.LSN, complete func(unbottle.TableName) bool) (e Ending) {
+// schema is nil unless there is one that holds at reached.
+func (t *Tables) Ending(reached unbottle.LSN, complete func(unbottle.TableName) bool, schema *Schema) (e Ending) {
 	leaves := map[unbottle.TableName]bool{}
 	for name, a := range t.awaited {
 		switch {
@@ -158,6 +169,13 @@ func (t *Tables) Ending(reached unbottle.LSN, complete func(unbottle.TableName) 
 		e.all = t.seen.firstWAL <= reached && allOf(t.joining.members, func(name unbottle.TableName) bool { return t.stale.has(name) || done(name) })
 	} else {
 		e.all = t.state.Restating && allOf(t.live, func(name unbottle.TableName) bool { return t.joining.has(name) || leaves[name] || ends(name) })
+	}
+	if t.options.DDL && e.all {
+		// Telling starts from tables that are all as the stream has them.
+		e.WantsSchema = staleDone && (t.Told() || allOf(t.joining.members, done))
+		if e.all = e.WantsSchema && schema != nil && (t.Told() || t.seen.wal <= reached); e.all {
+			e.schema = schema
+		}
 	}
 	if t.seeding && !e.all {
 		return e
@@ -185,6 +203,10 @@ func allOf[V any](byName map[unbottle.TableName]V, holds func(unbottle.TableName
 func (t *Tables) EndSnapshot(e Ending, prefixes [][]byte, at unbottle.LSN, last wire.Commit) *batch.Part {
 	before := t.known()
 	snapshot := &wire.Snapshot{Tables: []wire.CopiedTable{}}
+	if e.schema != nil {
+		snapshot.Schema = &wire.Schema{Changes: e.schema.Changes, Restated: t.Told()}
+		t.state.Capture = cmp.Or(t.state.Capture, &e.schema.Capture)
+	}
 	if e.all {
 		t.seeding, t.state.Restating = false, false
 		clear(t.former)

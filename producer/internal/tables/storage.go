@@ -59,6 +59,9 @@ func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt un
 	if t.lostType(was, now) {
 		now.LostTypesAt = settledAt
 	}
+	if t.options.DDL {
+		forTelling(table, &now)
+	}
 	return now
 }
 

@@ -26,6 +26,9 @@ type Options struct {
 	Role string
 	// IgnoreRewrites only reports rows that a migration has changed in place.
 	IgnoreRewrites bool
+	// DDL has each snapshot of all tables wait for the schema, and the tables be Told from the
+	// first. CopyRewrites then still has such rows copied.
+	DDL, CopyRewrites bool
 }
 
 // Tables is the namespace's state as the next mark will have it, beside the
@@ -55,6 +58,11 @@ type Tables struct {
 	stateChanged    bool
 	events          []Event
 	altered, closed []unbottle.TableName
+
+	// These are for while it is Told. The last two concern the transaction under way.
+	unaudited bool
+	stops     []wire.Stop
+	departed  nameSet
 }
 
 // Event is a decision that the operator should hear of.
@@ -103,8 +111,9 @@ func New(from *wire.Mark, options Options) *Tables {
 			t.await(name, "").void = t.stale.has(name) || t.joining.has(name)
 		}
 	}
+	t.state.Restating = t.state.Restating || options.DDL && !t.Told() && !t.seeding
 	t.restate()
-	t.stateChanged, t.joining.changed = false, false
+	t.stateChanged, t.joining.changed = t.state.Restating != state.Restating, false
 	return t
 }
 
@@ -136,7 +145,7 @@ func (t *Tables) Seed(origin Origin) {
 	t.seeding = true
 	t.state.Source, t.state.Timeline, t.state.Slot = origin.Source, origin.Timeline, origin.Slot
 	t.state.Publication, t.state.OwnsPublication = origin.Publication, origin.OwnsPublication
-	t.state.Everything = false
+	t.state.Everything, t.state.Capture = false, nil
 	t.stateChanged = true
 }
 
@@ -209,12 +218,23 @@ func (t *Tables) hold(name unbottle.TableName, reason string) {
 	}
 }
 
+func (t *Tables) noteAltered(name unbottle.TableName) {
+	if !slices.Contains(t.altered, name) {
+		t.altered = append(t.altered, name)
+	}
+}
+
 // TakeAltered returns the tables that have gained or lost columns since the last
 // call, and that need no snapshot.
 func (t *Tables) TakeAltered() (altered []Described) {
 	for _, name := range t.altered {
-		if table := t.seen.byOID[t.live[name].Storage.OID]; table != nil && !t.stale.has(name) && !t.joining.has(name) {
-			altered = append(altered, Described{table, t.live[name]})
+		live, isLive := t.live[name]
+		switch table := t.seen.byOID[live.Storage.OID]; {
+		case !isLive || t.stale.has(name) || t.joining.has(name):
+		case t.Told():
+			altered = append(altered, t.Live(name))
+		case table != nil:
+			altered = append(altered, Described{table, live})
 		}
 	}
 	t.altered = nil

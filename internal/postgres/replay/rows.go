@@ -1,0 +1,141 @@
+package replay
+
+// What a statement needs of the target's rows, and does to them.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
+)
+
+func quote(table unbottle.TableName) string { return pgdial.Quote(table.Schema, table.Name) }
+
+// widths counts the columns that tables have ever had, by which new ones are told.
+func (s *Session) widths(ctx context.Context, fills []wire.Fill) (widths []int32, err error) {
+	if len(fills) == 0 {
+		return nil, nil
+	}
+	names := make([]string, len(fills))
+	for i, fill := range fills {
+		names[i] = quote(fill.Table)
+	}
+	err = s.conn.QueryRow(ctx, `SELECT ARRAY(SELECT coalesce(relnatts::int4, 32767) FROM pg_catalog.unnest($1::text[]) WITH ORDINALITY given (name, place)
+		LEFT JOIN pg_catalog.pg_class c ON c.oid = pg_catalog.to_regclass(name) ORDER BY place)`, names).Scan(&widths)
+	return widths, err
+}
+
+// fill gives old rows the source's value in a new column, where a default such as now() has given them another.
+func (s *Session) fill(ctx context.Context, c Change, widths []int32) error {
+	for i, fill := range c.Fills {
+		var differs bool
+		err := s.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = pg_catalog.to_regclass($1) AND attname = $2::text::name
+			AND attnum > $3::int4 AND pg_catalog.array_to_string(attmissingval, '') IS DISTINCT FROM $4)`, quote(fill.Table), fill.Column, widths[i], fill.Value).Scan(&differs)
+		if err == nil && differs {
+			err = s.quietly(ctx, fill.Table, "UPDATE ONLY "+quote(fill.Table)+" SET "+pgdial.Quote(fill.Column)+" = "+pgdial.Literal(fill.Value))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// empty removes a table's own rows, if it exists.
+func (s *Session) empty(ctx context.Context, table unbottle.TableName) error {
+	var only *string
+	err := s.conn.QueryRow(ctx, `SELECT (SELECT CASE relkind WHEN 'r' THEN 'ONLY ' WHEN 'p' THEN '' END FROM pg_catalog.pg_class
+		WHERE oid = pg_catalog.to_regclass($1))`, quote(table)).Scan(&only)
+	if err != nil || only == nil {
+		return err
+	}
+	return s.quietly(ctx, table, "DELETE FROM "+*only+quote(table))
+}
+
+// SilencesSQL selects, for each trigger or rule of a table that fires under the replica role, the
+// statements that disable and enable it. %s stands for an array of the OIDs of it and its partitions.
+const SilencesSQL = `SELECT pg_catalog.json_agg(ARRAY[pg_catalog.format('ALTER TABLE ONLY %%s DISABLE %%s %%I', owner::regclass, kind, name),
+    pg_catalog.format('ALTER TABLE ONLY %%s ENABLE %%s %%s %%I', owner::regclass, CASE enabled WHEN 'A' THEN 'ALWAYS' ELSE 'REPLICA' END, kind, name)])
+  FROM (SELECT 'TRIGGER', tgname, tgrelid, tgenabled FROM pg_catalog.pg_trigger WHERE NOT tgisinternal OR tgparentid <> 0 AND tgconstraint = 0
+    UNION ALL SELECT 'RULE', rulename, ev_class, ev_enabled FROM pg_catalog.pg_rewrite) reaction (kind, name, owner, enabled)
+  WHERE owner = ANY (%s) AND enabled IN ('A', 'R')`
+
+// quietly writes to a table with none of its triggers and rules firing.
+func (s *Session) quietly(ctx context.Context, table unbottle.TableName, write string) error {
+	var silences [][2]string
+	tree := "ARRAY(SELECT relid::oid FROM pg_catalog.pg_partition_tree($1::text::regclass)) || $1::text::regclass::oid"
+	if err := s.conn.QueryRow(ctx, fmt.Sprintf(SilencesSQL, tree), quote(table)).Scan(&silences); err != nil {
+		return err
+	}
+	statements := []string{write}
+	for _, silence := range silences {
+		statements = slices.Concat(silence[:1], statements, silence[1:])
+	}
+	return s.try(ctx, nil, "", statements...)
+}
+
+const referencedQuery = `
+SELECT k.oid, nspname, relname FROM pg_catalog.pg_constraint k
+JOIN pg_catalog.pg_class c ON c.oid = coalesce(pg_catalog.pg_partition_root(confrelid), confrelid) JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
+WHERE conrelid = pg_catalog.to_regclass($1) AND conname = $2::text::name`
+
+// runUnvalidated adds a foreign key that has failed as NOT VALID, if the cause is a table
+// whose rows are to come or are not published.
+func (s *Session) runUnvalidated(ctx context.Context, c Change, failure error) (done bool, err error) {
+	violation, _ := errors.AsType[*pgconn.PgError](failure)
+	if !endsInForeignKey(c.SQL) {
+		return false, nil
+	}
+	c.SQL = []string{c.SQL[0] + " NOT VALID"}
+	if err := s.runAsAnyone(ctx, c); refused(err) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	var (
+		key         uint32
+		referencing = unbottle.TableName{Schema: violation.SchemaName, Name: violation.TableName}
+		referenced  unbottle.TableName
+		hasRows     bool
+	)
+	err = s.conn.QueryRow(ctx, referencedQuery, quote(referencing), violation.ConstraintName).Scan(&key, &referenced.Schema, &referenced.Name)
+	if err == nil {
+		err = s.conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+quote(referenced)+")").Scan(&hasRows)
+	}
+	switch {
+	case err != nil:
+		return false, err
+	case slices.Contains(c.Stale, referenced) || slices.Contains(c.Stale, referencing):
+		s.unvalidated = append(s.unvalidated, key)
+	case hasRows:
+		return false, failure
+	default:
+		c.Log.Warn("a foreign key stays NOT VALID, since the target has no rows of the table that it refers to",
+			"constraint", violation.ConstraintName, "table", referencing.String(), "refers_to", referenced.String())
+	}
+	return true, nil
+}
+
+// Owes reports whether Settle has work.
+func (s *Session) Owes() bool { return len(s.unvalidated) > 0 }
+
+// Settle validates the foreign keys that have waited, once no table is stale.
+func (s *Session) Settle(ctx context.Context) error {
+	var statements []string
+	err := s.conn.QueryRow(ctx, `SELECT ARRAY(SELECT pg_catalog.format('ALTER TABLE %s VALIDATE CONSTRAINT %I', conrelid::regclass, conname)
+		FROM pg_catalog.pg_constraint WHERE oid = ANY ($1))`, s.unvalidated).Scan(&statements)
+	s.unvalidated = nil
+	for i := 0; i < len(statements) && err == nil; i++ {
+		if err = s.try(ctx, nil, "", statements[i]); refused(err) { // the rows are the source's by now
+			s.options.Log.Warn("a foreign key stays NOT VALID", "statement", statements[i], "error", err)
+			err = nil
+		}
+	}
+	return err
+}
