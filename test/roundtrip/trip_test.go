@@ -35,6 +35,7 @@ type trip struct {
 	t              *testing.T
 	source, target *testenv.DB
 	cfg            producer.Config
+	tables         []string // that consumers subscribe to
 	log            logBuffer
 	// alive ends with the error of a producer or mirror that has stopped by itself.
 	alive context.Context
@@ -122,11 +123,15 @@ func (tr *trip) refusal(words ...string) error {
 }
 
 func (tr *trip) consumerConfig() consumer.Config {
-	return consumer.Config{Registry: tr.cfg.Registry, Namespace: tr.cfg.Namespace, Logger: tr.cfg.Logger}
+	return consumer.Config{Registry: tr.cfg.Registry, Namespace: tr.cfg.Namespace, Tables: tr.tables, Logger: tr.cfg.Logger}
 }
 
 func (tr *trip) mirror(ctx context.Context, until unbottle.LSN, options pgsink.MirrorOptions) error {
-	c, err := consumer.Open(ctx, tr.consumerConfig())
+	cfg := tr.consumerConfig()
+	if cfg.SchemaChanges = options.DDL; options.DDL {
+		cfg.Start = consumer.FromSchema()
+	}
+	c, err := consumer.Open(ctx, cfg)
 	if err != nil {
 		return err
 	}
@@ -220,7 +225,8 @@ func (tr *trip) assertEqual() {
 		  (SELECT string_agg(quote_ident(attname), ',' ORDER BY attnum) FROM pg_attribute
 		    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
 		  CASE relkind WHEN 'r' THEN 'ONLY' END, c.oid::regclass))
-		FROM pg_class c WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition AND c.oid >= 16384`).Scan(&queries))
+		FROM pg_class c WHERE relkind IN ('r', 'p') AND relpersistence = 'p' AND NOT relispartition AND c.oid >= 16384
+		  AND relnamespace::regnamespace::text <> 'unbottle'`).Scan(&queries))
 	if len(queries) == 0 {
 		tr.t.Fatal("the source has no tables to compare")
 	}

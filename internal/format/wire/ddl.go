@@ -68,6 +68,8 @@ type Replay struct {
 	Roles []string `json:"roles,omitempty"`
 	// Privileges is set if they only say who owns or may use something.
 	Privileges bool `json:"privileges,omitempty"`
+	// Disowned lists the roles of a DROP OWNED, whose privileges are to go as well.
+	Disowned []string `json:"disowned,omitempty"`
 	// Early is set if they add an enum's label, which does no harm ahead of time.
 	Early bool `json:"early,omitempty"`
 	// Replaced lists the tables whose rows are sent again after it.

@@ -31,7 +31,7 @@ func TestStrangersAreNotRequests(t *testing.T) {
 }
 
 func TestNewerRequests(t *testing.T) {
-	for _, value := range []string{`{"version":3}`, `{"tables":"changed","version":3}`} {
+	for _, value := range []string{`{"version":4}`, `{"tables":"changed","version":4}`} {
 		_, err := ParseRequest([]byte(value))
 		require.ErrorIs(t, err, ErrNewerFormat, value)
 	}

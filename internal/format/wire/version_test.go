@@ -18,9 +18,9 @@ func TestMarksGetTheLowestVersion(t *testing.T) {
 
 func TestNewerMarksAreNotDamage(t *testing.T) {
 	for _, value := range []string{
-		`{"version":3,"at":5,"kind":"stream"}`,
-		`{"runs":"changed","from":7,"version":3,"at":5}`,
-		`{"to":"changed","version":3,"at":5}`,
+		`{"version":4,"at":5,"kind":"stream"}`,
+		`{"runs":"changed","from":7,"version":4,"at":5}`,
+		`{"to":"changed","version":4,"at":5}`,
 		`{"version":1,"at":5,"kind":"later"}`,
 		`{"version":1,"at":5,"runs":"changed","kind":"later"}`,
 	} {

@@ -24,7 +24,7 @@ import (
 var Settings = []string{
 	"search_path", "DateStyle", "IntervalStyle", "TimeZone", "timezone_abbreviations", "extra_float_digits", "bytea_output",
 	"standard_conforming_strings", "backslash_quote", "array_nulls", "transform_null_equals", "xmloption", "xmlbinary", "row_security",
-	"check_function_bodies", "default_table_access_method", "default_toast_compression", "default_text_search_config",
+	"default_table_access_method", "default_toast_compression", "default_text_search_config",
 }
 
 //go:embed install.sql

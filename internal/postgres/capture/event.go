@@ -46,6 +46,8 @@ type Event struct {
 	Dropped []uint32 `json:"dropped"`
 	// Create makes the table of a CREATE TABLE AS, empty.
 	Create string `json:"create"`
+	// Temporary does the same for each temporary table that String may name.
+	Temporary map[string]string `json:"temporary"`
 
 	// Relations are the tables that it touched. A partition comes after its root.
 	Relations []*Relation `json:"relations"`

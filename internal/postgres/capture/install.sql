@@ -212,14 +212,21 @@ BEGIN
     JOIN pg_class c ON c.oid = attrelid AND relkind IN ('r', 'p') AND NOT relispartition);
 END $$;
 
--- The statement that makes the table of a CREATE TABLE AS, without its rows.
+-- The statement that makes an empty table like one that the target cannot make as the source
+-- did: by CREATE TABLE AS, or as a temporary one, for which it then stands in.
 CREATE FUNCTION unbottle.ddl_create(oid) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-  RETURN (SELECT format('CREATE %sTABLE %s (%s) USING %I%s', CASE relpersistence WHEN 'u' THEN 'UNLOGGED ' END, $1::regclass,
-      (SELECT string_agg(concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, typcollation)::regcollation::text), ', ' ORDER BY attnum)
-        FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND attnum > 0),
-      amname, (SELECT ' WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')' FROM pg_options_to_table(reloptions)))
-    FROM pg_class c JOIN pg_am m ON m.oid = relam WHERE c.oid = $1);
+  RETURN (SELECT format('CREATE %sTABLE %s (%s)%s%s', CASE relpersistence WHEN 'u' THEN 'UNLOGGED ' END,
+      CASE relpersistence WHEN 't' THEN 'pg_temp.' || quote_ident(relname) ELSE $1::regclass::text END,
+      array_to_string(ARRAY(
+        SELECT concat(quote_ident(attname), ' ', format_type(atttypid, atttypmod), ' COLLATE ' || nullif(attcollation, typcollation)::regcollation::text,
+          CASE WHEN attnotnull THEN ' NOT NULL' END, (SELECT ' DEFAULT ' || d FROM pg_attrdef, pg_get_expr(adbin, adrelid) d
+            WHERE adrelid = $1 AND adnum = attnum AND attgenerated = '' AND d !~ '^nextval'))
+        FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum) || ARRAY(
+        SELECT format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)) FROM pg_constraint WHERE conrelid = $1 AND contype IN ('c', 'p', 'u')), ', '),
+      (SELECT ' USING ' || quote_ident(amname) FROM pg_am WHERE oid = relam),
+      (SELECT ' WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')' FROM pg_options_to_table(reloptions) WHERE relkind = 'r'))
+    FROM pg_class WHERE oid = $1);
 END $$;
 
 -- Whether a table's new rows can be logged: all of it is new, so no one else is writing;
@@ -316,8 +323,8 @@ BEGIN
       FOR relation, listing IN
         SELECT DISTINCT c.oid, pubname
         FROM regexp_matches(CASE caller WHEN '' THEN current_query() ELSE caller END,
-          '\mALTER\s+TABLE\s+(?:IF\s+EXISTS\s+)?(?:ONLY\s+)?(?:(?:"(?:[^"]|"")+"|[^\s".;]+)\s*\.\s*)*("(?:[^"]|"")+"|[^\s".;]+)[^;]*\mSET\s+UNLOGGED\M', 'gi') found
-        JOIN pg_class c ON relname = (parse_ident(found[1]))[1]::name AND pg_has_role(session_user, relowner, 'MEMBER')
+          '\mALTER\s+TABLE\s+(?:IF\s+EXISTS\s+)?(?:ONLY\s+)?(?:(?:"(?:[^"]|"")+"|[^\s".;]+)\s*\.\s*)*("(?:[^"]|"")+"|[^\s".;]+)[^;]*\mSET\s+UNLOGGED\M', 'gi') spelled
+        JOIN pg_class c ON relname = (parse_ident(spelled[1]))[1]::name AND pg_has_role(session_user, relowner, 'MEMBER')
         JOIN pg_publication_rel ON prrelid = c.oid JOIN pg_publication p ON p.oid = prpubid JOIN unbottle.ddl_publications ON publication = pubname
       LOOP
         PERFORM set_config('unbottle.capturing', 'on', true);
@@ -366,8 +373,11 @@ BEGIN
   END IF;
   SELECT jsonb_agg(jsonb_build_object('class', classid::int8, 'oid', objid::int8, 'tag', command_tag, 'type', object_type,
       'private', schema_name IN ('pg_temp', 'unbottle') OR object_identity ~ '(^|[ (,])(pg_temp(_\d+)?|unbottle)\.|^unbottle$' OR EXISTS (
-        SELECT FROM pg_depend d JOIN pg_class t ON t.oid = refobjid AND relpersistence = 't'
-        WHERE d.classid = e.classid AND d.objid = e.objid AND refclassid = 'pg_class'::regclass AND deptype = 'a')))
+        -- What depends on something temporary goes with it.
+        SELECT FROM pg_depend d WHERE d.classid = e.classid AND d.objid = e.objid AND d.objsubid = 0 AND pg_my_temp_schema() = CASE refclassid
+          WHEN 'pg_class'::regclass THEN (SELECT relnamespace FROM pg_class WHERE oid = refobjid)
+          WHEN 'pg_type'::regclass THEN (SELECT typnamespace FROM pg_type WHERE oid = refobjid)
+          WHEN 'pg_proc'::regclass THEN (SELECT pronamespace FROM pg_proc WHERE oid = refobjid) END)))
   INTO commands FROM pg_event_trigger_ddl_commands() e;
   drops := jsonb_path_query_array(notes, '$[*] ? (@.original == true && !(@.private == true))');
   named := ARRAY(SELECT (n ->> 'oid')::oid FROM jsonb_array_elements(notes) n WHERE n ? 'unlisted');
@@ -448,6 +458,11 @@ BEGIN
       SELECT reltype FROM pg_class WHERE oid = ANY (named || touched)
       UNION SELECT oid FROM jsonb_to_recordset(commands) c (class oid, oid oid) WHERE class = 'pg_type'::regclass AND tag = 'ALTER TYPE')),
       'drops_attributes', notes @> '[{"type": "table column"}]' OR notes @> '[{"type": "composite type column"}]');
+  END IF;
+  IF tag IN ('CREATE TABLE', 'GRANT', 'REVOKE') AND pg_my_temp_schema() <> 0 THEN
+    event := event || jsonb_build_object('temporary', (SELECT jsonb_object_agg(relname, unbottle.ddl_create(c.oid))
+      FROM pg_depend JOIN pg_class c ON c.oid = objid AND classid = c.tableoid AND relkind IN ('r', 'p', 'v')
+      WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() AND strpos(lower(string), lower(replace(relname, '"', '""'))) > 0));
   END IF;
   IF starts_with(caller, 'SQL function "') THEN
     event := event || jsonb_build_object('bodies', (SELECT jsonb_agg(DISTINCT prosrc) FROM pg_proc

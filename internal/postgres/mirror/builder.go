@@ -138,7 +138,7 @@ func (b *builder) match() string {
 		printed = b.binding.identity
 	}
 	if len(printed) > 0 {
-		given := list(printed, func(place int) string { return b.before(place) + "::" + b.binding.columns[place].Type })
+		given := list(printed, func(place int) string { return b.before(place) + "::" + b.binding.columns[place].storedAs() })
 		conditions = append(conditions, "ROW("+list(printed, b.stored)+")::text = (SELECT ROW("+given+")::text)")
 	}
 	if len(conditions) == 0 {
@@ -165,6 +165,14 @@ func (b *builder) equal(e equality) string {
 	return stored + " " + e.operator + " " + given
 }
 
+// storedAs is the type of an old value, which a domain's NOT VALID constraint may refuse.
+func (c *column) storedAs() string {
+	if c.BaseOID != c.OID {
+		return c.Base
+	}
+	return c.Type
+}
+
 func (b *builder) stored(place int) string { return "t." + b.binding.quoted(place) }
 func (b *builder) before(place int) string { return b.value(argument{place, true}) }
 func (b *builder) after(place int) string  { return b.value(argument{place, false}) }
@@ -176,6 +184,8 @@ func (b *builder) value(arg argument) string {
 	b.args = append(b.args, arg)
 	c, n := b.binding.columns[arg.place], len(b.args)
 	switch {
+	case !b.pattern.bulk() && arg.before:
+		b.types, b.values[arg] = append(b.types, c.BaseOID), fmt.Sprintf("$%d", n)
 	case !b.pattern.bulk():
 		b.types, b.values[arg] = append(b.types, c.OID), fmt.Sprintf("$%d", n)
 	case c.ArrayOID != 0:

@@ -64,6 +64,7 @@ type column struct {
 	OID, ArrayOID uint32 // ArrayOID is zero for a type that is itself an array
 	// Type has the modifier and Unbounded lacks it. Base is under all domains.
 	Type, Unbounded, Base string
+	BaseOID               uint32
 	Delimiter             string
 	Modifier              int32
 	Generated, Virtual    bool
@@ -148,7 +149,7 @@ SELECT json_build_object(
   'RowSecurity', row_security_active(c.oid),
   'Columns', (SELECT json_agg(json_build_object(
       'Name', attname, 'OID', t.oid::int8, 'ArrayOID', typarray::int8, 'Delimiter', typdelim,
-      'Type', format_type(t.oid, atttypmod), 'Unbounded', format_type(t.oid, -1), 'Base', format_type(bases.oid, -1),
+      'Type', format_type(t.oid, atttypmod), 'Unbounded', format_type(t.oid, -1), 'Base', format_type(bases.oid, -1), 'BaseOID', bases.oid::int8,
       'Modifier', atttypmod, 'FixedWidth', attlen > 0,
       'Hashable', EXISTS (SELECT FROM pg_opclass JOIN pg_am ON pg_am.oid = opcmethod WHERE amname = 'hash' AND opcdefault
         AND opcintype = CASE bases.oid WHEN 'varchar'::regtype THEN 'text'::regtype::oid ELSE bases.oid END),

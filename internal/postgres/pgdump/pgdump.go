@@ -83,7 +83,7 @@ var (
 	// addressKeywords are those that libpq knows as well as pgx does, and that hold no secret.
 	addressKeywords = regexp.MustCompile(`^(host|port|dbname|user|passfile|service|connect_timeout|target_session_attrs|channel_binding|krbsrvname|ssl(mode|cert|key|rootcert|sni|negotiation))\s*=`)
 	keywordPattern  = regexp.MustCompile(`(?s)[^\s=]+\s*=\s*(?:'(?:[^'\\]|\\.)*'|(?:\\.|\S)*)`)
-	urlPattern      = regexp.MustCompile(`(?s)^(postgres(?:ql)?://)(?:([^:/]*)(?::[^/]*)?(@))?([^?]*)\??(.*)$`)
+	urlPattern      = regexp.MustCompile(`(?s)^(postgres(?:ql)?://)(?:([^:/?]*)(?::[^/?]*)?(@))?([^?]*)\??(.*)$`)
 )
 
 // addressOnly leaves out of a connection string what others must not see among a process's arguments.

@@ -59,8 +59,11 @@ type Session struct {
 	unvalidated []uint32
 }
 
-// forScans undoes what a mirror sets for finding single rows.
-var forScans = pgdial.Settings{"enable_seqscan": "on", "enable_indexscan": "on", "random_page_cost": "4", "client_min_messages": "error"}
+// always undoes what a mirror sets for finding single rows. A function's body was checked on
+// the source, perhaps against a temporary table.
+var always = pgdial.Settings{
+	"enable_seqscan": "on", "enable_indexscan": "on", "random_page_cost": "4", "client_min_messages": "error", "check_function_bodies": "off",
+}
 
 // Open fails unless the role is fit to run the source's DDL.
 func Open(ctx context.Context, conn *pgx.Conn, options Options) (*Session, error) {
@@ -69,7 +72,7 @@ func Open(ctx context.Context, conn *pgx.Conn, options Options) (*Session, error
 		return nil, cmp.Or(err, retry.Permanent(errors.Join(problems...)))
 	}
 	s := &Session{conn: conn, options: options}
-	names := slices.Concat(capture.Settings, slices.Collect(maps.Keys(forScans)), []string{"role"})
+	names := slices.Concat(capture.Settings, slices.Collect(maps.Keys(always)), []string{"role"})
 	err = conn.QueryRow(ctx, "SELECT pg_catalog.json_object_agg(name, pg_catalog.current_setting(name)) FROM pg_catalog.unnest($1::text[]) name", names).Scan(&s.usual)
 	if err != nil {
 		return nil, fmt.Errorf("read the target's settings: %w", err)
@@ -116,6 +119,9 @@ func (s *Session) apply(ctx context.Context, c Change) error {
 	case len(lacking) > 0 && pgdial.Code(err) == undefinedObject:
 		return &Refusal{Reason: err.Error(), Err: err, Hint: fmt.Sprintf("the target lacks the roles %q: create them, or use --create-roles", lacking)}
 	default:
+		return err
+	}
+	if err := s.disown(ctx, c); err != nil {
 		return err
 	}
 	if err := s.fill(ctx, c, widths); err != nil {
@@ -190,7 +196,7 @@ func (s *Session) try(ctx context.Context, settings pgdial.Settings, role string
 			changed[name] = value
 		}
 	}
-	maps.Copy(changed, forScans)
+	maps.Copy(changed, always)
 	maps.DeleteFunc(changed, func(name, value string) bool { return s.usual[name] == value })
 
 	batch.ExecParams("SAVEPOINT replay", nil, nil, nil, nil)

@@ -85,3 +85,22 @@ func (s *Session) handOver(ctx context.Context, c Change) error {
 	}
 	return nil
 }
+
+// disown revokes all from some roles, unless that would drop what the source has kept.
+func (s *Session) disown(ctx context.Context, c Change) error {
+	for _, role := range c.Disowned {
+		var owns bool
+		err := s.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_shdepend JOIN pg_catalog.pg_roles r ON r.oid = refobjid AND rolname = $1::text::name
+			JOIN pg_catalog.pg_database d ON d.oid = dbid AND datname = pg_catalog.current_database()
+			WHERE deptype = 'o' AND classid <> 'pg_catalog.pg_default_acl'::regclass)`, role).Scan(&owns)
+		if err == nil && !owns {
+			err = s.try(ctx, nil, "", "DROP OWNED BY "+pgdial.Quote(role))
+		}
+		if owns || refused(err) {
+			c.Log.Warn("a role keeps its objects or privileges in the target; if the source has run REASSIGN OWNED, run that and then DROP OWNED here too", "role", role, "error", err)
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}

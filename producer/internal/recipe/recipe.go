@@ -1,6 +1,7 @@
 package recipe
 
 import (
+	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -63,19 +64,32 @@ func replayOf(e *capture.Event, statement sqltext.Statement) wire.Replay {
 	switch last, value := tokens.At(len(tokens)-1), tokens.Index("ADD", "VALUE"); {
 	case e.Create != "":
 		r.SQL = []string{e.Create}
-	case e.Tag == "DROP OWNED", slices.Contains([]string{"DROP TABLE", "DROP VIEW", "DROP MATERIALIZED VIEW", "DROP SEQUENCE", "DROP INDEX"}, e.Tag):
-		r.SQL = drops(e, last.Is("CASCADE") || e.Tag == "DROP OWNED")
+	case e.Tag == "DROP OWNED":
+		r.SQL, r.Disowned = drops(e, true), r.Roles
+	case slices.Contains([]string{"DROP TABLE", "DROP VIEW", "DROP MATERIALIZED VIEW", "DROP SEQUENCE", "DROP INDEX"}, e.Tag):
+		r.SQL = drops(e, last.Is("CASCADE"))
 	case e.Tag == "CREATE INDEX" && tokens.Has("INDEX", "CONCURRENTLY"):
 		r.SQL[0] = statement.Without(tokens[tokens.Index("CONCURRENTLY")])
 	case tokens.Has("DETACH", "PARTITION") && last.Is("CONCURRENTLY", "FINALIZE") && !tokens.At(len(tokens)-2).Is("PARTITION", "."):
 		r.SQL[0], r.Restates = statement.Without(last), []string{shape.Constraint} // that form adds a CHECK
+	case len(e.Fills) > 0 && !statement.Lexer.Backslashes:
+		if r.SQL[0] = withSourceValues(statement, e.Fills); r.SQL[0] != statement.Text {
+			r.Restates = append(r.Restates, shape.Default)
+		}
 	case e.Tag == "ALTER TYPE" && value >= 0:
 		if r.Early = true; !tokens.At(value + 2).Is("IF") {
 			r.SQL[0] = statement.Text[:tokens[value+1].End()] + " IF NOT EXISTS" + statement.Text[tokens[value+1].End():]
 		}
 	}
+	// It may read the definition of a temporary table, as LIKE does.
+	for _, name := range statement.Mentioned(slices.Sorted(maps.Keys(e.Temporary))) {
+		r.SQL = slices.Concat([]string{e.Temporary[name]}, r.SQL, []string{"DROP TABLE " + pgdial.Quote("pg_temp", name)})
+	}
 	return r
 }
+
+// notDropped matches what goes with something else, or was never carried.
+var notDropped = regexp.MustCompile(`column$|constraint$|^default |^large object$|^event trigger$`)
 
 // drops leaves out temporary objects, and allows for an index that a failed build left on
 // the source alone. For DROP OWNED it is what went there, whoever owns it on the target.
@@ -83,7 +97,7 @@ func drops(e *capture.Event, cascade bool) (statements []string) {
 	together := map[string]int{}
 	for _, drop := range e.Drops {
 		switch at, met := together[drop.Type]; {
-		case drop.Type == "default acl" || local.MatchString(drop.Type) || drop.Type == "large object" || drop.Type == "event trigger":
+		case notDropped.MatchString(drop.Type) || local.MatchString(drop.Type):
 		case met && e.Tag != "DROP OWNED":
 			statements[at] += ", " + drop.Identity
 		default:
@@ -192,7 +206,7 @@ func (d Dump) change(entry pgdump.Entry) *wire.SchemaChange {
 	change.Replay = wire.Replay{
 		SQL: []string{entry.Text}, Roles: entry.Mentioned(d.Roles), Privileges: isPrivileges(tokens) || tokens.Starts("COMMENT", "ON", "EXTENSION"),
 		// The dump qualifies every name, but the bodies of an index's functions may not.
-		Settings: map[string]string{"search_path": "pg_catalog, public", "check_function_bodies": "off"},
+		Settings: map[string]string{"search_path": "pg_catalog, public"},
 	}
 	if entry.AccessMethod != "" {
 		change.Replay.Settings["default_table_access_method"] = entry.AccessMethod

@@ -238,7 +238,7 @@ func withLeaves(live wire.LiveTable, root *capture.Relation, leaves []*capture.R
 		}
 		live.FullIdentity = live.FullIdentity && leaf.Full
 	}
-	live.Storage.Leaves, live.Storage.Key = all, root.Key
+	live.Storage.Leaves, live.Storage.Key, live.Storage.Attributes = all, root.Key, max(live.Storage.Attributes, len(root.Columns))
 	return live
 }
 
@@ -298,7 +298,7 @@ func (f *follower) followColumns(live *wire.LiveTable, root *capture.Relation) (
 			f.change(effect)
 			f.noteAltered(live.Table)
 		case !known:
-			f.addColumn(live.Table, root, c, before)
+			f.addColumn(*live, root, c, before)
 		case was.Name != c.Name:
 			f.changeUnlogged(unbottle.Effect{Kind: unbottle.ColumnRenamed, Table: live.Table, From: was.Name, To: c.Name})
 		case was.Type != c.Type || was.Modifier != c.Modifier:
@@ -314,14 +314,15 @@ func (f *follower) followColumns(live *wire.LiveTable, root *capture.Relation) (
 	return retyped
 }
 
-func (f *follower) addColumn(name unbottle.TableName, root *capture.Relation, c capture.Column, before map[int16]wire.StoredColumn) {
+func (f *follower) addColumn(live wire.LiveTable, root *capture.Relation, c capture.Column, before map[int16]wire.StoredColumn) {
+	name := live.Table
 	effect := unbottle.Effect{Kind: unbottle.ColumnAdded, Table: name, Column: c.Name, Type: c.TypeName}
 	if i := slices.IndexFunc(f.event.Fills, func(fill capture.Fill) bool { return fill.Root == root.OID && fill.Column == c.Name }); i >= 0 {
 		effect.Value = &f.event.Fills[i].Value
 	}
 	f.noteAltered(name)
 	switch reused := slices.ContainsFunc(slices.Collect(maps.Values(before)), func(old wire.StoredColumn) bool { return old.Name == c.Name }); {
-	case !f.statement.AddsAttribute:
+	case int(c.Number) <= live.Storage.Attributes:
 		f.change(effect)
 		f.goStale(name, "a generated column has become an ordinary one, whose values were never sent")
 	case effect.Value != nil || reused:
