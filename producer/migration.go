@@ -24,6 +24,7 @@ type migration struct {
 	finder  recipe.Finder
 	changes wire.Packer
 	count   int64
+	touched bool // some table may have been
 	// last is the event whose rows may follow, and emptied has the encoders for those.
 	last    *capture.Event
 	emptied map[uint32]*encode.Table
@@ -52,6 +53,7 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 		s.log.Error("a statement cannot be repeated, so mirrors of the schema will stop at it", "command", change.Command, "lsn", st.commit.LSN, "reason", change.Replay.Gap)
 	}
 	outcome := s.tables.Follow(row.Event, statement)
+	st.migration.touched = st.migration.touched || len(row.Event.Relations)+len(row.Event.Dropped)+len(row.Event.Uses) > 0 || row.Event.Fault != ""
 	if err := st.addSchemaChange(change, outcome); err != nil {
 		return err
 	}
@@ -147,8 +149,10 @@ func (st *streamer) endMigration(ctx context.Context) (*wire.Migration, error) {
 		return nil, nil
 	}
 	// Backfills and audits rely on a look that shows all the DDL so far.
-	if err := s.catalog.RefreshAfter(ctx, st.commit.XID); err != nil {
-		return nil, err
+	if m.touched {
+		if err := s.catalog.LookAfter(ctx, st.commit.XID); err != nil {
+			return nil, err
+		}
 	}
 	for _, name := range s.tables.WithoutTopics() {
 		if _, err := s.withTopic(ctx, name); err != nil {
@@ -163,7 +167,7 @@ func (st *streamer) endMigration(ctx context.Context) (*wire.Migration, error) {
 	ended := s.tables.TakeMigration()
 	ended.Commit, ended.Changes = st.commit, m.changes.Take()
 	s.meter.update(func(stats *Stats) { stats.SchemaChanges += m.count })
-	m.finder, m.count, m.last, m.emptied = recipe.Finder{}, 0, nil, nil
+	m.finder, m.count, m.touched, m.last, m.emptied = recipe.Finder{}, 0, false, nil, nil
 	st.out.sequences.repeat()
 	return ended, nil
 }

@@ -84,6 +84,15 @@ func TestDDLScripts(t *testing.T) {
 	}
 }
 
+// The catalog is the same before and after, so only a new look tells where the stream is to compare it.
+func TestATableThatComesAndGoesIsNeverStale(t *testing.T) {
+	tr := newDDLTrip(t, "CREATE TABLE t (id int PRIMARY KEY)")
+	tr.produce()
+	tr.source.Exec(t, strings.Repeat("CREATE TABLE brief (id int); INSERT INTO brief VALUES (1); DROP TABLE brief; SELECT pg_sleep(random() / 50);", 40))
+	tr.follow()
+	assert.NotContains(t, tr.log.String(), "is stale")
+}
+
 // events describes what follows a position, for a consumer of schema changes.
 func (tr *trip) events(from unbottle.Position) (lines []string) {
 	tr.t.Helper()
@@ -320,9 +329,11 @@ func TestARewriteThatIsNotLoggedIsCopiedBesideLaterMigrations(t *testing.T) {
 	stop()
 	tr.source.Exec(t, `ALTER TABLE big ADD token float8 DEFAULT random(), ADD note text; UPDATE big SET note = id; ALTER TABLE big ALTER note SET NOT NULL;
 		ALTER TYPE mood ADD VALUE 'glad'; INSERT INTO big VALUES (101, 1, 1, ''); INSERT INTO small VALUES (101, 'glad');
-		ALTER TABLE small ADD FOREIGN KEY (big) REFERENCES big; ALTER TABLE big RENAME TO bigger`)
+		ALTER TABLE small ADD FOREIGN KEY (big) REFERENCES big; ALTER TABLE big RENAME TO bigger;
+		CREATE MATERIALIZED VIEW counted AS SELECT count(note) FROM bigger`)
 	tr.produce()
 	tr.follow()
+	tr.assertQuery(tr.target, "TABLE counted", "101")
 	assert.Contains(t, tr.log.String(), "is stale")
 }
 
@@ -371,4 +382,11 @@ func TestOwnersAndGrantsAreFollowed(t *testing.T) {
 		ALTER TABLE own ENABLE ROW LEVEL SECURITY; CREATE POLICY p ON own TO reader USING (true); INSERT INTO own DEFAULT VALUES;
 		CREATE TABLE gone (id int); ALTER TABLE gone OWNER TO reader; RESET ROLE; DROP OWNED BY reader`))
 	tr.follow()
+
+	// An application's backups go on working, and it cannot forge an event.
+	app := tr.source.Connect(t)
+	_, err := app.Exec(t.Context(), roles("GRANT pg_write_all_data TO reader; SET ROLE reader; SELECT FROM unbottle.ddl, unbottle.ddl_publications, unbottle.ddl_identities, unbottle.ddl_count"))
+	require.NoError(t, err)
+	_, err = app.Exec(t.Context(), "INSERT INTO unbottle.ddl (body) VALUES ('{}')")
+	require.ErrorContains(t, err, "check constraint")
 }

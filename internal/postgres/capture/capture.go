@@ -143,8 +143,8 @@ func Install(ctx context.Context, conn *pgx.Conn, role string, dryRun bool) (ins
 	in, err := Inspect(ctx, conn, "")
 	if err != nil || len(in.Faults) == 0 {
 		if err == nil && !in.MayRegister {
-			err = retry.Permanentf("role %q may not use the event triggers: run GRANT USAGE ON SCHEMA unbottle TO %s; "+
-				"GRANT EXECUTE ON FUNCTION unbottle.ddl_register TO %[2]s", role, pgdial.Quote(role))
+			err = retry.Permanentf("role %q may not use the event triggers: run GRANT USAGE ON SCHEMA unbottle TO PUBLIC; "+
+				"GRANT EXECUTE ON FUNCTION unbottle.ddl_register TO %s", role, pgdial.Quote(role))
 		}
 		return false, err
 	}

@@ -382,7 +382,7 @@ BEGIN
   drops := jsonb_path_query_array(notes, '$[*] ? (@.original == true && !(@.private == true))');
   named := ARRAY(SELECT (n ->> 'oid')::oid FROM jsonb_array_elements(notes) n WHERE n ? 'unlisted');
   IF drops = '[]' AND named = '{}' AND NOT EXISTS (SELECT FROM jsonb_array_elements(commands) c WHERE (c ->> 'private')::bool IS NOT true) AND tag <> 'DROP OWNED'
-    OR NOT EXISTS (SELECT FROM unbottle.ddl_publications)
+    OR NOT EXISTS (SELECT FROM unbottle.ddl_publications JOIN pg_publication ON pubname = publication)
   THEN
     RETURN;
   END IF;
@@ -547,7 +547,9 @@ BEGIN
     EXECUTE statement;
   END LOOP;
 END $$;
-GRANT USAGE ON SCHEMA unbottle TO {{role}};
+-- Whoever dumps the database must be able to read them. No one else ever sees an event's row.
+GRANT USAGE ON SCHEMA unbottle TO PUBLIC;
+GRANT SELECT ON unbottle.ddl, unbottle.ddl_publications, unbottle.ddl_identities, unbottle.ddl_count TO PUBLIC;
 GRANT EXECUTE ON FUNCTION unbottle.ddl_register(name, jsonb) TO {{role}};
 
 -- Triggers fire in the order of their names, and these should come before any other that runs DDL.

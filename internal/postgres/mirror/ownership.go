@@ -208,7 +208,16 @@ func (t *Target) Retire(ctx context.Context, names []unbottle.TableName) (Outcom
 	}
 	for _, name := range names {
 		delete(t.mirrored, name)
-		if t.options.DDL { // which has dropped or renamed it, if the source did
+		// DDL has mostly dropped, renamed or attached it.
+		stays := !t.options.DDL
+		if !stays {
+			err := t.session.Conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass($1) AND NOT relispartition)",
+				pgdial.Quote(name.Schema, name.Name)).Scan(&stays)
+			if err != nil {
+				return Outcome{}, err
+			}
+		}
+		if !stays {
 			continue
 		}
 		t.options.Log.Warn("a table is no longer published; its rows stay in the target until you drop it",

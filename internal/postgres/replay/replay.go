@@ -55,8 +55,8 @@ type Session struct {
 	options Options
 	// usual has the session's own values of all that a change may set.
 	usual pgdial.Settings
-	// unvalidated has the foreign keys that wait for a stale table's rows.
-	unvalidated []uint32
+	// These are the foreign keys and the materialized views that wait for a stale table's rows.
+	unvalidated, unrefreshed []uint32
 }
 
 // always undoes what a mirror sets for finding single rows. A function's body was checked on
@@ -125,6 +125,9 @@ func (s *Session) apply(ctx context.Context, c Change) error {
 		return err
 	}
 	if err := s.fill(ctx, c, widths); err != nil {
+		return err
+	}
+	if err := s.noteViews(ctx, c); err != nil {
 		return err
 	}
 	return s.check(ctx, c)

@@ -122,18 +122,34 @@ func (s *Session) runUnvalidated(ctx context.Context, c Change, failure error) (
 	return true, nil
 }
 
-// Owes reports whether Settle has work.
-func (s *Session) Owes() bool { return len(s.unvalidated) > 0 }
+// noteViews has Settle refresh the materialized views that a change may have filled from stale rows.
+func (s *Session) noteViews(ctx context.Context, c Change) error {
+	for _, object := range c.Objects {
+		if len(c.Stale) == 0 || object.Type != "materialized view" {
+			continue
+		}
+		var view uint32
+		if err := s.conn.QueryRow(ctx, "SELECT $1::text::regclass::oid", pgdial.Quote(object.Names...)).Scan(&view); err != nil {
+			return err
+		}
+		s.unrefreshed = append(s.unrefreshed, view)
+	}
+	return nil
+}
 
-// Settle validates the foreign keys that have waited, once no table is stale.
+// Owes reports whether Settle has work.
+func (s *Session) Owes() bool { return len(s.unvalidated)+len(s.unrefreshed) > 0 }
+
+// Settle does what has waited until no table is stale.
 func (s *Session) Settle(ctx context.Context) error {
 	var statements []string
 	err := s.conn.QueryRow(ctx, `SELECT ARRAY(SELECT pg_catalog.format('ALTER TABLE %s VALIDATE CONSTRAINT %I', conrelid::regclass, conname)
-		FROM pg_catalog.pg_constraint WHERE oid = ANY ($1))`, s.unvalidated).Scan(&statements)
-	s.unvalidated = nil
+		FROM pg_catalog.pg_constraint WHERE oid = ANY ($1)) || ARRAY(SELECT 'REFRESH MATERIALIZED VIEW ' || oid::regclass::text
+		FROM pg_catalog.pg_class WHERE oid = ANY ($2) AND relispopulated ORDER BY pg_catalog.array_position($2, oid))`, s.unvalidated, s.unrefreshed).Scan(&statements)
+	s.unvalidated, s.unrefreshed = nil, nil
 	for i := 0; i < len(statements) && err == nil; i++ {
 		if err = s.try(ctx, nil, "", statements[i]); refused(err) { // the rows are the source's by now
-			s.options.Log.Warn("a foreign key stays NOT VALID", "statement", statements[i], "error", err)
+			s.options.Log.Warn("a statement that had waited for a snapshot has failed; run it by hand", "statement", statements[i], "error", err)
 			err = nil
 		}
 	}

@@ -46,6 +46,7 @@ type Watcher struct {
 
 	// refreshed and polled are the last answers to the full and the cheap question.
 	refreshed, polled pgcatalog.Version
+	looked            pgcatalog.Version // the one before the newest look
 	polls             *rate.Limiter
 	refreshedAt       time.Time
 	problemsAt        time.Time // zero if there were none
@@ -85,7 +86,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 			return err
 		}
 		w.reconcile(look)
-		version.Fingerprint = catalog.Fingerprint
+		w.looked, version.Fingerprint = version, catalog.Fingerprint
 		if err := catalog.PrepareDDLPoll(ctx, w.conn); err != nil {
 			return err
 		}
@@ -109,6 +110,16 @@ func (w *Watcher) retryDue() bool {
 // RefreshAfter makes sure that the newest look shows what a transaction did.
 func (w *Watcher) RefreshAfter(ctx context.Context, xid uint32) error {
 	return untilVisible(ctx, &w.refreshed, xid, w.Refresh)
+}
+
+// LookAfter is RefreshAfter, but with a look that was taken after the transaction. An older one
+// may pass for the present because later DDL has undone it, and yet lie before it in the stream.
+func (w *Watcher) LookAfter(ctx context.Context, xid uint32) error {
+	if err := w.RefreshAfter(ctx, xid); err != nil || w.looked.Sees(xid) {
+		return err
+	}
+	w.refreshed = pgcatalog.Version{}
+	return w.Refresh(ctx)
 }
 
 // PollDDL is the cheap form of RefreshAfter, for every commit. Without it, those

@@ -170,7 +170,7 @@ func (t *Tables) asAwaited(name unbottle.TableName) Described {
 	}
 	if a.void || !live {
 		table.Table, table.Storage, table.FullIdentity = name, a.storage, a.source.FullIdentity()
-	} else if t.Told() && t.isLive(a.source) { // no audit may have come since its last DDL
+	} else if t.Told() && t.isLive(a.source) { // events leave out what only a backfill goes by
 		table.Storage = t.describe(a.source, table.Storage, 0)
 	}
 	return Described{a.source, table}

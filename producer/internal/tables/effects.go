@@ -203,7 +203,7 @@ func (f *follower) create(root *capture.Relation, leaves []*capture.Relation) {
 			live.Storage.Columns[c.Number] = wire.StoredColumn{Name: c.Name, Type: c.Type, Modifier: c.Modifier}
 		}
 	}
-	f.arrive(withLeaves(live, root, leaves))
+	f.arrive(f.withLeaves(live, root, leaves))
 	f.Effects = slices.Insert(f.Effects, 0, unbottle.Effect{Kind: unbottle.TableCreated, Table: root.Name})
 	f.events = append(f.events, Event{Kind: WentLive, Table: root.Name})
 	// Consumers may still have the rows of an earlier table of this name.
@@ -225,20 +225,26 @@ func (f *follower) arrive(live wire.LiveTable) {
 	f.restate()
 }
 
-func withLeaves(live wire.LiveTable, root *capture.Relation, leaves []*capture.Relation) wire.LiveTable {
+func (f *follower) withLeaves(live wire.LiveTable, root *capture.Relation, leaves []*capture.Relation) wire.LiveTable {
 	all := map[uint32]wire.StoredLeaf{}
 	maps.Copy(all, live.Storage.Leaves)
 	if len(leaves) == root.Leaves {
 		live.FullIdentity = root.Full || len(leaves) > 0
 	}
 	for _, leaf := range leaves {
-		// The next audit notes anew how it is published.
-		if all[leaf.OID] = (wire.StoredLeaf{}); leaf != root {
-			all[leaf.OID] = wire.StoredLeaf{Name: leaf.Name, Bounds: leaf.Bounds}
+		stored := all[leaf.OID]
+		if slices.Contains(leaf.Listed, f.state.Publication) {
+			stored.Membership = "" // until the next audit
 		}
-		live.FullIdentity = live.FullIdentity && leaf.Full
+		if leaf != root {
+			stored.Name, stored.Bounds = leaf.Name, leaf.Bounds
+		}
+		all[leaf.OID], live.FullIdentity = stored, live.FullIdentity && leaf.Full
 	}
-	live.Storage.Leaves, live.Storage.Key, live.Storage.Attributes = all, root.Key, max(live.Storage.Attributes, len(root.Columns))
+	live.Storage.Leaves, live.Storage.Attributes = all, max(live.Storage.Attributes, len(root.Columns))
+	if !sameKey(live.Storage.Key, root.Key) {
+		live.Storage.Key = root.Key
+	}
 	return live
 }
 
@@ -247,12 +253,12 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 	if name != live.Table { // which no statement does together with anything else
 		if f.rename(live.Table, name) {
 			live.Table, live.Topic, live.Partitions = name, "", 0
-			f.arrive(withLeaves(live, root, leaves))
+			f.arrive(f.withLeaves(live, root, leaves))
 		}
 		return
 	}
 	retyped := f.followColumns(&live, root)
-	f.put(withLeaves(live, root, leaves))
+	f.update(f.withLeaves(live, root, leaves))
 	for _, leaf := range leaves {
 		_, known := was.Leaves[leaf.OID]
 		relisted := slices.Contains(leaf.Listed, f.state.Publication) && !slices.Contains(f.event.Unlisted, leaf.OID)
@@ -287,7 +293,8 @@ func (f *follower) followColumns(live *wire.LiveTable, root *capture.Relation) (
 	live.Storage.Columns = maps.Clone(before)
 	for _, c := range root.Columns {
 		was, known := before[c.Number]
-		now := wire.StoredColumn{Name: c.Name, Type: c.Type, Modifier: c.Modifier}
+		now := was
+		now.Name, now.Type, now.Modifier = c.Name, c.Type, c.Modifier
 		effect := unbottle.Effect{Table: live.Table, Column: c.Name}
 		switch {
 		case !c.Fresh, !known && !f.sends(c), was.Dropped:

@@ -2,7 +2,6 @@ package tables
 
 import (
 	"cmp"
-	"reflect"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -188,9 +187,7 @@ func (t *Tables) compare(table *pgcatalog.Table, live wire.LiveTable) {
 	if dropped || len(now.Storage.Columns) > len(live.Storage.Columns) {
 		t.noteAltered(table.Name)
 	}
-	if !reflect.DeepEqual(now, live) {
-		t.put(now)
-	}
+	t.update(now)
 	// A stale table may have held one of them before it was attached, still empty.
 	for _, leaf := range table.Leaves {
 		t.liveByOID[leaf.OID] = table.Name

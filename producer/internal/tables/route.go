@@ -83,7 +83,7 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 func (r *Route) hasShapeOf(table *pgcatalog.Table) bool {
 	sameName := func(a, b pgcatalog.Column) bool { return a.Name == b.Name }
 	return slices.EqualFunc(r.Columns, table.Columns, sameName) &&
-		(len(table.Key) == 0 || slices.Equal(slices.Sorted(slices.Values(r.Key)), slices.Sorted(slices.Values(table.Key))))
+		(len(table.Key) == 0 || sameKey(r.Key, table.Key))
 }
 
 func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {

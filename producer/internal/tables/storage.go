@@ -82,8 +82,11 @@ func definition(table *pgcatalog.Table) string {
 }
 
 func keyChanged(table *pgcatalog.Table, was wire.Storage) bool {
-	return !slices.Equal(slices.Sorted(slices.Values(table.Key)), slices.Sorted(slices.Values(was.Key))) ||
-		!fromFirstRelease(was) && table.Root.KeyMadeBy != was.KeyWriter
+	return !sameKey(table.Key, was.Key) || !fromFirstRelease(was) && table.Root.KeyMadeBy != was.KeyWriter
+}
+
+func sameKey(a, b []string) bool {
+	return slices.Equal(slices.Sorted(slices.Values(a)), slices.Sorted(slices.Values(b)))
 }
 
 // fromFirstRelease reports whether a description lacks the later fields. What

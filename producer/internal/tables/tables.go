@@ -10,6 +10,7 @@ package tables
 
 import (
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -160,6 +161,13 @@ func (t *Tables) put(table wire.LiveTable) {
 		t.liveByOID[oid] = table.Table
 	}
 	t.stateChanged = true
+}
+
+// update is put, unless that would only cost a state.
+func (t *Tables) update(table wire.LiveTable) {
+	if !reflect.DeepEqual(table, t.live[table.Table]) {
+		t.put(table)
+	}
 }
 
 func (t *Tables) drop(name unbottle.TableName) {

@@ -7,7 +7,6 @@ package tables
 import (
 	"cmp"
 	"maps"
-	"reflect"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -126,11 +125,13 @@ func (t *Tables) audit(table *pgcatalog.Table, live wire.LiveTable) {
 		t.goStale(table.Name, "its columns, partitions or publication have changed in a way that no DDL has told of")
 		return
 	}
-	now := live
-	now.Storage, now.FullIdentity = t.describe(table, live.Storage, 0), table.FullIdentity()
-	if !reflect.DeepEqual(now, live) {
-		t.put(now)
+	live.Storage.Leaves, live.FullIdentity = maps.Clone(live.Storage.Leaves), table.FullIdentity()
+	for _, leaf := range table.Leaves {
+		stored := live.Storage.Leaves[leaf.OID]
+		stored.Membership = storedLeaf(leaf).Membership
+		live.Storage.Leaves[leaf.OID] = stored
 	}
+	t.update(live)
 }
 
 // forTelling adds to a description what the effects of later DDL are worked out from.
