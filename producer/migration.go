@@ -116,8 +116,8 @@ func (st *streamer) loggedRows(row capture.Row) error {
 func (st *streamer) truncatePartitions(table wire.LiveTable, oids []uint32) error {
 	var partitions []unbottle.TableName
 	for _, oid := range oids {
-		if _, has := table.Storage.Leaves[oid]; has {
-			partitions = append(partitions, st.relations[oid].described.Name)
+		if leaf, has := table.Storage.Leaves[oid]; has {
+			partitions = append(partitions, leaf.Name)
 		}
 	}
 	return st.addSchemaChange(recipe.Truncation(partitions), st.session.tables.FollowTruncation(table.Table, oids))
