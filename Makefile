@@ -11,7 +11,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-quick test-versions test-brokers test-upgrade record-release chaos histories bench lint api-check api-baseline up down deps
+.PHONY: help demo build dist test test-quick test-versions test-brokers test-upgrade record-release chaos histories bench lint lint-python api-check api-baseline up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -67,10 +67,14 @@ histories: deps ## Run HISTORIES random histories of migrations and writes from 
 bench: deps ## Measure unbottle and its peers on real servers (ARGS=-h lists the options)
 	go run ./scripts/bench $(ARGS)
 
-lint: $(LINT_DIR)/golangci-lint api-check ## Run go vet, golangci-lint and api-check
+lint: $(LINT_DIR)/golangci-lint api-check lint-python ## Run go vet, golangci-lint, api-check and lint-python
 	go vet ./...
 	"$<" run ./...
 	cd examples && "$<" run ./...
+
+lint-python: ## Run ruff and mypy on the Django project of the tests
+	python="$$($(SERVERS) python)" && cd test/django/project && \
+		"$$python" -m ruff check --no-cache && "$$python" -m ruff format --no-cache --diff && "$$python" -m mypy .
 
 api-check: $(APIDIFF) ## Fail on an incompatible change to the released Go API
 	scripts/api/run "$<" check
@@ -84,7 +88,7 @@ up: ## Start Kafka, ZooKeeper and two Postgres servers on loopback
 down: ## Stop those servers and delete their data
 	@$(SERVERS) down
 
-deps: ## Install what the tests lack: Postgres, Java, Maven, locales and the servers' jars
+deps: ## Install what the tests lack: Postgres, Java, Maven, Python, locales, jars and Wagtail
 	@$(SERVERS) deps
 
 $(LINT_DIR)/golangci-lint:

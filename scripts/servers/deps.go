@@ -2,12 +2,14 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
 	"slices"
 
 	"github.com/unbottle/unbottle/internal/testenv/jvm"
+	"github.com/unbottle/unbottle/internal/testenv/python"
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
@@ -19,6 +21,27 @@ func installDeps(ctx context.Context, out io.Writer, extra ...prereq.Need) error
 		return err
 	}
 	return jvm.Prefetch(ctx, out)
+}
+
+// installTestDeps adds what only the tests need.
+func installTestDeps(ctx context.Context, out io.Writer) error {
+	if err := installDeps(ctx, out, slices.Concat(raceDetectorNeeds(), localeNeeds(), []prereq.Need{python.Need})...); err != nil {
+		return err
+	}
+	_, err := python.Interpreter(ctx, out)
+	return err
+}
+
+// printPython keeps all but the path off out, which the Makefile reads.
+func printPython(ctx context.Context, out io.Writer) error {
+	if err := install(ctx, os.Stderr, python.Need); err != nil {
+		return err
+	}
+	interpreter, err := python.Interpreter(ctx, os.Stderr)
+	if err == nil {
+		fmt.Fprintln(out, interpreter)
+	}
+	return err
 }
 
 // localeNeeds are for the tests of money, which compile the locales of two currencies.

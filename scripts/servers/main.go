@@ -3,7 +3,9 @@
 //
 // Usage:
 //
-//	go run ./scripts/servers up | down | deps | postgres
+//	go run ./scripts/servers up | down | deps | postgres | python
+//
+// python prints the path of an interpreter that has the pinned packages.
 package main
 
 import (
@@ -36,10 +38,12 @@ func run(ctx context.Context, command string, out io.Writer) error {
 	case "down":
 		return down(out)
 	case "deps":
-		return installDeps(ctx, out, append(raceDetectorNeeds(), localeNeeds()...)...)
+		return installTestDeps(ctx, out)
 	case "postgres":
 		return install(ctx, out, pgserver.Need)
+	case "python":
+		return printPython(ctx, out)
 	default:
-		return errors.New("usage: go run ./scripts/servers up | down | deps | postgres")
+		return errors.New("usage: go run ./scripts/servers up | down | deps | postgres | python")
 	}
 }
