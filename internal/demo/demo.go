@@ -1,6 +1,6 @@
 // Package demo shows what whole transactions are for. It runs a shop on throwaway
 // servers, copies it both topic by topic and with unbottle, and counts how often a
-// reader of each copy sees a state that the shop never had.
+// reader of each copy sees a state that the shop never had. Midway, the shop is migrated.
 package demo
 
 import (
@@ -77,7 +77,7 @@ func Run(ctx context.Context, o Options) (result *Result, err error) {
 func (p *pipeline) perform(ctx context.Context) (result *Result, err error) {
 	p.say("Publishing the shop, and copying it twice from the same Kafka topics:\n" +
 		"  - by a consumer per topic, which writes rows as they come\n" +
-		"  - by unbottle, which writes whole transactions in commit order")
+		"  - by unbottle, which starts from an empty database and writes whole transactions in commit order")
 	if err := p.start(ctx); err != nil {
 		return nil, err
 	}

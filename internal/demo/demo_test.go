@@ -66,7 +66,7 @@ func TestOnlyTheNaiveCopyIsEverInconsistent(t *testing.T) {
 	if r.Naive.Inconsistent == 0 || r.Unbottle.Inconsistent != 0 || r.Naive.Reads != r.Unbottle.Reads || r.Transactions == 0 {
 		t.Errorf("got %+v", r)
 	}
-	if !r.Naive.Verified.Equal || len(r.Unbottle.Verified.Tables) != len(tableNames) {
+	if !r.Naive.Verified.Equal || len(r.Unbottle.Verified.Tables) != len(tableNames)+1 {
 		t.Errorf("the naive copy: %sunbottle's: %s", r.Naive.Verified.Text(), r.Unbottle.Verified.Text())
 	}
 	expectNoNamespace(t, o)

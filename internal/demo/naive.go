@@ -34,7 +34,7 @@ type topicConsumer struct {
 // shape is how to read and write the rows of one schema.
 type shape struct {
 	*rowcodec.Decoder
-	upsert, remove string
+	insert, remove string
 }
 
 func newTopicConsumer(s *stage, table string) (*topicConsumer, error) {
@@ -104,25 +104,26 @@ func (c *topicConsumer) queue(ctx context.Context, writes *pgx.Batch, schemas *k
 	for _, value := range change.After.Values() {
 		values = append(values, value.Text)
 	}
-	writes.Queue(s.upsert, values...)
+	writes.Queue(s.remove, change.After.Value("id").Text)
+	writes.Queue(s.insert, values...)
 	return nil
 }
 
-// newShape serves the shop's tables, whose key is id and which hold no NULL.
+// newShape serves the shop's tables, whose key is id and which hold no NULL. It names
+// no other column, so that rows from before and after the migration both fit.
 func newShape(schema string) (*shape, error) {
 	decoder, err := rowcodec.NewDecoder(schema)
 	if err != nil {
 		return nil, err
 	}
 	table := decoder.Table()
-	var names, parameters []string
-	for i, column := range table.Columns {
-		names, parameters = append(names, pgdial.Quote(column.Name)), append(parameters, fmt.Sprint("$", i+1))
+	var parameters []string
+	for i := range table.Columns {
+		parameters = append(parameters, fmt.Sprint("$", i+1))
 	}
 	name := pgdial.Quote(table.Schema, table.Name)
-	upsert := fmt.Sprintf("INSERT INTO %s (%s) VALUES (%s) ON CONFLICT (id) DO UPDATE SET (%[2]s) = ROW(%[3]s)",
-		name, strings.Join(names, ", "), strings.Join(parameters, ", "))
-	return &shape{decoder, upsert, "DELETE FROM " + name + " WHERE id = $1"}, nil
+	insert := fmt.Sprintf("INSERT INTO %s VALUES (%s)", name, strings.Join(parameters, ", "))
+	return &shape{decoder, insert, "DELETE FROM " + name + " WHERE id = $1"}, nil
 }
 
 // awaitEnd returns once every record that the topic has is written.

@@ -24,6 +24,8 @@ type pipeline struct {
 	fail    context.CancelCauseFunc
 	running sync.WaitGroup
 	topics  []*topicConsumer
+	// arrived gets the migration when the mirror reads it.
+	arrived chan []unbottle.SchemaChange
 }
 
 // keep runs a part that must last until ctx ends.
@@ -34,7 +36,7 @@ func (p *pipeline) keep(part string, run func() error) {
 func (p *pipeline) start(ctx context.Context) error {
 	access := p.Registry
 	publisher, err := producer.New(producer.Config{
-		Source: p.source, Brokers: p.Brokers, Namespace: p.namespace,
+		Source: p.source, Brokers: p.Brokers, Namespace: p.namespace, DDL: true,
 		Registry: access.Address, Kafka: access.Kafka, ZooKeeper: access.ZooKeeper, Logger: access.Logger,
 	})
 	if err != nil {
@@ -50,14 +52,16 @@ func (p *pipeline) start(ctx context.Context) error {
 
 	transactions, err := consumer.Open(ctx, consumer.Config{
 		Namespace: p.namespace, Registry: access.Address, Kafka: access.Kafka, ZooKeeper: access.ZooKeeper, Logger: access.Logger,
+		SchemaChanges: true, Start: consumer.FromSchema(),
 	})
 	if err != nil {
 		return err
 	}
+	p.arrived = make(chan []unbottle.SchemaChange, 1)
 	p.keep("the mirror", func() error {
 		defer transactions.Close()
-		sink := pgsink.Config{Target: p.mirror, Name: p.namespace, Source: transactions, Logger: access.Logger}
-		return pgsink.Mirror(ctx, sink, pgsink.MirrorOptions{})
+		sink := pgsink.Config{Target: p.mirror, Name: p.namespace, Source: watchedSource{transactions, p.arrived}, Logger: access.Logger}
+		return pgsink.Mirror(ctx, sink, pgsink.MirrorOptions{DDL: true, AllowSuperuser: true})
 	})
 
 	for _, table := range tableNames {
@@ -109,7 +113,7 @@ func (p *pipeline) awaitMirror(ctx context.Context) error {
 	return err
 }
 
-// trade runs the shop and the auditor side by side.
+// trade runs the shop, its migration and the auditor side by side.
 func (p *pipeline) trade(ctx context.Context) (*Result, error) {
 	var result Result
 	var committed atomic.Int64
@@ -118,6 +122,7 @@ func (p *pipeline) trade(ctx context.Context) (*Result, error) {
 	for range clerks {
 		group.Go(func() error { return serve(ctx, p.source, closing, &committed) })
 	}
+	group.Go(func() error { return p.migrate(ctx) })
 	group.Go(func() error {
 		audits, err := audit(ctx, closing, p.naive, p.mirror)
 		if err == nil {

@@ -78,7 +78,7 @@ func serve(ctx context.Context, url string, closing time.Time, committed *atomic
 }
 
 func placeOrder(transaction *pgx.Batch, order int) {
-	transaction.Queue(`WITH customer AS (INSERT INTO customers (name) VALUES ($2) RETURNING id)
+	transaction.Queue(`WITH customer AS (INSERT INTO customers VALUES (DEFAULT, $2) RETURNING id)
 		INSERT INTO orders SELECT $1, id, 0 FROM customer`, order, fmt.Sprint("customer ", order))
 	addItems(transaction, order)
 }

@@ -65,7 +65,7 @@ func (s *stage) build(ctx context.Context) (err error) {
 	})
 	group.Go(func() (err error) {
 		if s.servers[1], err = pgserver.Start(ctx, pgserver.Options{}); err == nil {
-			s.mirror, err = createDatabase(ctx, s.servers[1], "mirror", tables+foreignKeys)
+			s.mirror, err = s.servers[1].CreateDatabase(ctx, "mirror")
 		}
 		if err == nil {
 			// Foreign keys would refuse the rows that come ahead of their parents.
@@ -106,15 +106,20 @@ func createDatabase(ctx context.Context, server *pgserver.Server, name, script s
 	if err != nil {
 		return "", err
 	}
-	conn, err := pgdial.Connect(ctx, name+" database", url)
+	return url, execute(ctx, name+" database", url, script)
+}
+
+// execute runs a script as one transaction.
+func execute(ctx context.Context, role, url, script string) error {
+	conn, err := pgdial.Connect(ctx, role, url)
 	if err != nil {
-		return "", err
+		return err
 	}
 	defer pgdial.Close(conn)
 	if _, err := conn.Exec(ctx, script); err != nil {
-		return "", fmt.Errorf("create the tables of %s: %w", name, err)
+		return fmt.Errorf("change the tables of the %s: %w", role, err)
 	}
-	return url, nil
+	return nil
 }
 
 // clear removes all that there is, once the pipeline has stopped.
