@@ -95,7 +95,7 @@ func ensure(ctx context.Context, dir string, out io.Writer) error {
 	if said, err := exec.CommandContext(ctx, python, "-m", "venv", partial).CombinedOutput(); err != nil {
 		return fmt.Errorf("%s -m venv: %w\n%s", python, err, said)
 	}
-	pip := exec.CommandContext(ctx, interpreterIn(partial), "-m", "pip", "install", "--quiet", "--no-compile", "--requirement", list)
+	pip := exec.CommandContext(ctx, interpreterIn(partial), "-m", "pip", "install", "--quiet", "--requirement", list)
 	if said, err := pip.CombinedOutput(); err != nil {
 		return fmt.Errorf("pip: %w: it must be able to reach its index\n%s", err, said)
 	}
