@@ -207,8 +207,11 @@ func (w *world) check(seen ...sighting) {
 	w.t.Helper()
 	w.catchUp()
 	history := w.history()
-	require.NoError(w.t, checkOutput(history, w.output.read()))
+	require.NoError(w.t, w.checkOutput(history, w.output.read()))
 	require.NoError(w.t, checkSightings(history, w.output.read(), append(seen, w.sight())))
+	if w.ddl {
+		w.checkSchema()
+	}
 	if left, err := os.ReadDir(w.spillDir); err != nil || len(left) > 0 {
 		w.t.Fatalf("spill files are left: %v %v", left, err)
 	}
@@ -216,6 +219,9 @@ func (w *world) check(seen ...sighting) {
 
 func (w *world) sight() sighting {
 	w.t.Helper()
+	if w.ddl && w.target.Query(w.t, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'") == "0" {
+		return sighting{0, time.Now()}
+	}
 	digest, err := strconv.ParseInt(w.target.Query(w.t, w.digestQuery()), 10, 64)
 	require.NoError(w.t, err)
 	return sighting{digest, time.Now()}

@@ -54,7 +54,9 @@ func (w *world) history() []commit {
 		fields := strings.SplitN(line, "|", 3)
 		switch words := strings.Fields(fields[2]); {
 		case words[0] == "table":
-			changes = append(changes, parseDecoded(words))
+			if followed(words[1]) {
+				changes = append(changes, parseDecoded(words))
+			}
 		case strings.Contains(fields[2], "prefix: promotion"):
 			changes = append(changes, change{table: "accounts", op: opPromote})
 		case words[0] == "COMMIT" && len(changes) > 0:
@@ -105,6 +107,7 @@ type delivered struct {
 // transcript is the whole lines that a consumer and its successors have printed.
 type transcript struct {
 	t        *testing.T
+	ddl      bool
 	file     string
 	offset   int64
 	partial  []byte // a line that has not ended
@@ -131,13 +134,17 @@ func (s *transcript) read() []delivered {
 	s.offset += int64(len(text))
 	for piece := range bytes.Lines(text) {
 		if s.partial = append(s.partial, piece...); piece[len(piece)-1] == '\n' {
-			s.lines, s.partial = append(s.lines, s.parse(s.partial)), nil
+			if d, sidelined := s.parse(s.partial); !sidelined {
+				s.lines = append(s.lines, d)
+			}
+			s.partial = nil
 		}
 	}
 	return s.lines
 }
 
-func (s *transcript) parse(line []byte) delivered {
+// parse also reports whether the line is a commit with no change to a table that the history follows.
+func (s *transcript) parse(line []byte) (delivered, bool) {
 	var printed struct {
 		XID      uint32
 		LSN      unbottle.LSN
@@ -151,9 +158,14 @@ func (s *transcript) parse(line []byte) delivered {
 	require.NoError(s.t, json.Unmarshal(line, &printed))
 	d := delivered{xid: printed.XID, lsn: printed.LSN, position: printed.Position}
 	for _, name := range printed.Replaces {
-		d.replaces = append(d.replaces, strings.TrimPrefix(name, "public."))
+		if followed(name) {
+			d.replaces = append(d.replaces, strings.TrimPrefix(name, "public."))
+		}
 	}
 	for _, p := range printed.Changes {
+		if strings.HasPrefix(p.Table, sidelined+".") {
+			continue
+		}
 		c := change{strings.TrimPrefix(p.Table, "public."), p.Op, string(p.Before), string(p.After)}
 		if c.op == "update" && c.oldKey == "" {
 			c.oldKey = keyOf(c.row)
@@ -164,7 +176,7 @@ func (s *transcript) parse(line []byte) delivered {
 		}
 		d.changes = append(d.changes, c)
 	}
-	return d
+	return d, s.ddl && d.xid != 0 && len(d.changes) == 0
 }
 
 // printedRow keeps the columns' order, which a map would not.

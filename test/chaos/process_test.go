@@ -61,13 +61,21 @@ func (w *world) start(subcommand string, args ...string) *process {
 }
 
 func (w *world) produce(args ...string) *process {
+	if w.ddl {
+		args = append(args, "--ddl")
+	}
 	return w.start("produce", append(args, "--source", w.source.proxied()+"&application_name=NAME",
 		"--brokers", strings.Join(w.kafka.Addrs(), ","), "--partitions", "3", "--spill-dir", w.spillDir)...)
 }
 
 // apply and tail have the smallest budget, so that large transactions spill.
 func (w *world) apply(args ...string) *process {
-	return w.start("apply", append(args, "--target", w.target.proxied()+"&application_name=NAME", "--evolve",
+	if w.ddl {
+		args = append(args, "--ddl", "--allow-superuser")
+	} else {
+		args = append(args, "--evolve")
+	}
+	return w.start("apply", append(args, "--target", w.target.proxied()+"&application_name=NAME",
 		"--memory-bytes", "256KiB", "--spill-dir", w.spillDir)...)
 }
 
@@ -82,6 +90,7 @@ func (w *world) tailInto(output *transcript) *process {
 		args = append(args, "--from", lines[len(lines)-1].position)
 	}
 	p := w.start("tail", args...)
+	output.ddl = w.ddl
 	output.follow(p.file("out"))
 	return p
 }

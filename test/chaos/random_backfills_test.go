@@ -101,7 +101,7 @@ func (s *storm) checkNewcomers() {
 	})
 	history := s.history()
 	for _, output := range s.newcomers {
-		if err := checkOutput(history, output.read()); !errors.Is(err, errUnfinished) {
+		if err := s.checkOutput(history, output.read()); !errors.Is(err, errUnfinished) {
 			require.NoError(s.t, err, "a new consumer")
 		}
 	}

@@ -56,7 +56,7 @@ func TestRandomFaults(t *testing.T) {
 	t.Logf("seed %d", seed)
 	defer func() {
 		if t.Failed() {
-			t.Logf("the same faults again: go test ./test/chaos -run RandomFaults -timeout 0 -seed %d -faults %d -long=%v", seed, *faultsFlag, *longFlag)
+			t.Logf("the same faults again: go test ./test/chaos -run RandomFaults -timeout 0 -seed %d -faults %d -long=%v -ddl=%v", seed, *faultsFlag, *longFlag, *ddlFlag)
 		}
 	}()
 	s := newStorm(t, seed)
@@ -90,8 +90,9 @@ func newStorm(t *testing.T, seed uint64) *storm {
 	s.source.Query(t, addFiles("files", 1, busyRows)+";"+addTallies(1000))
 	for n := range 1 + *faultsFlag/faultsPerGuest {
 		s.guests = append(s.guests, guest(n+1))
-		for _, db := range []*database{s.source, s.target} {
-			db.Query(t, "CREATE TABLE "+guest(n+1)+" (LIKE files INCLUDING ALL)")
+		create := "CREATE TABLE " + guest(n+1) + " (LIKE files INCLUDING ALL)"
+		if s.source.Query(t, create); !s.ddl {
+			s.target.Query(t, create)
 		}
 	}
 	var kafka faultproxy.Network
@@ -152,7 +153,11 @@ func (s *storm) round(most int) int {
 		s.commit(rewriteDocuments([]string{"DELETE FROM", "TRUNCATE"}[s.random.IntN(2)], 2500))
 	case 3, 4:
 		names = append(names, "during a migration")
-		s.awaitBackfill(func() { s.commit(promotion) })
+		if s.ddl { // its rows come with it
+			s.commit(promotion)
+		} else {
+			s.awaitBackfill(func() { s.commit(promotion) })
+		}
 		s.source.SetDelay(100 * time.Millisecond) // or so small a table's would be over at once
 	case 5:
 		names = append(names, "after a new column")

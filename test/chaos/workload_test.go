@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -174,10 +175,20 @@ func (w *world) load(seed uint64) (stop func() []sighting) {
 			return conn.PgConn().Exec(context.Background(), next(r)).Close()
 		})
 	}
+	if w.ddl {
+		r := rand.New(rand.NewPCG(seed, 0))
+		client(w.source.URL, migrationPause, func(conn *pgx.Conn) error {
+			return conn.PgConn().Exec(context.Background(), migrate(r)).Close()
+		})
+	}
 	var seen []sighting
 	client(w.target.URL, 100*time.Millisecond, func(conn *pgx.Conn) error {
 		var digest int64
 		err := conn.QueryRow(context.Background(), w.digestQuery()).Scan(&digest)
+		// A target that has crashed may be back before its first snapshot, with no table at all.
+		if w.ddl && pgdial.Code(err) == "42P01" && strings.Contains(err.Error(), `"`+tables[0]+`"`) {
+			err = nil
+		}
 		if err == nil {
 			seen = append(seen, sighting{digest, time.Now()})
 		}

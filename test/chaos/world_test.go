@@ -42,6 +42,9 @@ type world struct {
 	admin          *kgo.Client
 	registry       string
 
+	// ddl has the schema carried to a target that starts empty.
+	ddl bool
+
 	dir, spillDir string
 	// diskBlocks, unless zero, limits each file of the processes started from now on.
 	diskBlocks int
@@ -136,6 +139,9 @@ func newWorld(t *testing.T, source, target *database) *world {
 	require.NoError(t, err)
 	w := &world{t: t, namespace: testenv.Namespace(t), source: source, target: target, dir: dir, spillDir: t.TempDir()}
 	w.output.t = t
+	if *ddlFlag {
+		w.carryDDL()
+	}
 	w.recordHistory()
 	source.Exec(t, firstRows)
 	return w

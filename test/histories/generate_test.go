@@ -26,12 +26,16 @@ type generator struct {
 }
 
 // generate returns the same history for the same seed and major version of Postgres.
-func generate(seed uint64, major int) history {
+func generate(seed uint64, major int, ddl bool) history {
 	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), major: major}
 	g.seed, g.counted = seed, g.chance(40)
 	g.publication = pick(g, ownList, ownList, ownList, ownAllTables, givenAllTables, givenTables, givenSchemas, givenParts)
 	if major < 15 && (g.publication == givenSchemas || g.publication == givenParts) {
 		g.publication = givenTables
+	}
+	if ddl {
+		g.ddl, g.copies = true, g.chance(25)
+		g.publication = pick(g, ownList, ownList, ownList, ownAllTables, givenAllTables)
 	}
 	g.schema()
 	for range rounds {
@@ -45,7 +49,19 @@ func (g *generator) nextRound() {
 	g.episode++
 	g.together, g.current = false, false
 	episodes := 2
-	switch pick(g, "current", "racing", "held", "stopped", "stopped") {
+	if g.ddl && g.round == 1 && g.chance(40) {
+		g.direct(startProducer)
+	}
+	pace := pick(g, "current", "racing", "held", "stopped", "stopped")
+	if g.ddl && g.chance(45) {
+		g.transaction++
+		g.add(askSnapshot, pick(g, "", "", "", "t1", "t2", "t3", "p"))
+		pace = pick(g, pace, "racing")
+	}
+	if g.has(startProducer) && g.round == 1 && pace == "current" {
+		pace = "racing"
+	}
+	switch pace {
 	case "current":
 		g.current, episodes = true, 1 // each commit takes a second
 	case "held":
@@ -131,7 +147,7 @@ func (g *generator) createPublication() string {
 			members += ", bystander.counter"
 		}
 	}
-	options := fmt.Sprint("publish_via_partition_root = ", g.chance(40) && g.publication.given())
+	options := fmt.Sprint("publish_via_partition_root = ", g.chance(40) && g.publication.given() && !g.ddl)
 	if g.major >= 18 {
 		options += ", publish_generated_columns = stored"
 	}

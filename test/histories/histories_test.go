@@ -26,6 +26,7 @@ const (
 var (
 	firstSeed  = flag.Uint64("seed", shortRunSeed, "the first history's seed, from which the others count up; 0 picks one")
 	count      = flag.Int("histories", shortRunHistories, "how many histories to run")
+	mode       = flag.String("mode", "both", "rows, ddl, or both, in which every third seed carries DDL")
 	atOnce     = flag.Int("at-once", 15, "how many histories to run at a time")
 	patience   = flag.Duration("patience", 90*time.Second, "how long the mirror may take to catch up")
 	shrinkTime = flag.Duration("shrink", 3*time.Minute, "how long to spend on shrinking failures, in all")
@@ -39,13 +40,19 @@ func TestHistories(t *testing.T) {
 	if seed == 0 {
 		seed = 1 + rand.Uint64N(1e9)
 	}
-	t.Logf("-seed=%d -histories=%d", seed, *count)
+	require.Contains(t, []string{"rows", "ddl", "both"}, *mode)
+	t.Logf("-seed=%d -histories=%d -mode=%s", seed, *count, *mode)
 	labs := newLabs(t, min(*atOnce, max(*count, 2*labsPerSource))) // shrinking needs several
 	histories := make([]history, *count)
 	for i := range histories {
-		histories[i] = generate(seed+uint64(i), labs.major)
+		seed := seed + uint64(i)
+		histories[i] = generate(seed, labs.major, *mode == "ddl" || *mode == "both" && seed%3 == 1)
 	}
+	labs.check(t, histories)
+}
 
+// check runs histories, and reports each failure shrunk.
+func (labs labs) check(t *testing.T, histories []history) {
 	began := time.Now()
 	var failures []outcome
 	var ran, refused int
@@ -57,21 +64,28 @@ func TestHistories(t *testing.T) {
 		}
 	}
 	t.Logf("%d of %d histories failed, in %.0f s; %d actions ran and %d were refused",
-		len(failures), *count, time.Since(began).Seconds(), ran, refused)
+		len(failures), len(histories), time.Since(began).Seconds(), ran, refused)
 
 	shrinking, cancel := context.WithTimeout(t.Context(), *shrinkTime)
 	defer cancel()
 	for _, o := range failures {
 		t.Error(report(shrink(shrinking, o, func(candidates []history) []outcome { return labs.runAll(t.Context(), candidates) })))
 	}
-	if *count >= 10 {
+	if len(histories) >= 10 {
 		require.Less(t, refused, ran/3, "so many statements are refused that the histories test little")
 	}
 }
 
 func report(o outcome) string {
 	h := o.ran
-	text := fmt.Sprintf("-seed=%d -histories=1, with %s: %v\n\n%s%s\n", h.seed, h.publication, o.failure, h.fixture, strings.Join(o.script, "\n"))
+	mode, with := "rows", string(h.publication)
+	if h.ddl {
+		mode = "ddl"
+	}
+	if h.copies {
+		with += " and copies"
+	}
+	text := fmt.Sprintf("-seed=%d -histories=1 -mode=%s, with %s: %v\n\n%s%s\n", h.seed, mode, with, o.failure, h.fixture, strings.Join(o.script, "\n"))
 	if h.counted {
 		text += "-- Each transaction after the producer's start also wrote its number to bystander.counter.\n"
 	}
@@ -82,8 +96,8 @@ func report(o outcome) string {
 }
 
 func TestASeedDecidesItsHistory(t *testing.T) {
-	require.Equal(t, generate(7, 15), generate(7, 15))
-	require.NotEqual(t, generate(7, 15).actions, generate(8, 15).actions)
+	require.Equal(t, generate(7, 15, true), generate(7, 15, true))
+	require.NotEqual(t, generate(7, 15, false).actions, generate(8, 15, false).actions)
 }
 
 // A change to the target stands in for each fault that the oracle must see.

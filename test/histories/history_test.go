@@ -34,6 +34,9 @@ func (k publicationKind) name() string {
 type history struct {
 	seed        uint64
 	publication publicationKind
+	// ddl has the schema carried to an empty target, and copies has the producer also
+	// send copies for those who do not follow it.
+	ddl, copies bool
 	// counted has each transaction write its number, by which the states that the
 	// mirror passes through are checked. Without it, DDL commits with no row change.
 	counted bool
@@ -57,8 +60,10 @@ const (
 	standalone            // a statement that cannot run in a transaction
 	write                 // a query whose answer is the statement, fitted to the table's columns
 	stopProducer
-	holdProducer // its connections to the source are slower than the statements
-	catchUp      // let the producer run, wait for the mirror, and compare
+	holdProducer  // its connections to the source are slower than the statements
+	startProducer // for the first time, and go on during its snapshot
+	askSnapshot   // of the table in text, or of all, and go on during it
+	catchUp       // let the producer run, wait for the mirror, and compare
 )
 
 func (h history) without(unwanted func(index int, a action) bool) history {
@@ -94,6 +99,10 @@ const (
 	wrongRows       symptom = "the rows differ"
 	wrongOnTheWay   symptom = "the mirror passed through a state that the source never had"
 	bystanderCopied symptom = "a table that nothing touched was copied"
+	wrongSchema     symptom = "the schemas differ"
+	wentStale       symptom = "a table went stale though no value was rewritten"
+	sourceHarmed    symptom = "a statement failed because of the pipeline"
+	consumerWrong   symptom = "a consumer holds wrong rows"
 	stopped         symptom = "a process stopped"
 	hung            symptom = "the mirror did not catch up"
 	harnessBroke    symptom = "the test itself failed"

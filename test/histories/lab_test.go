@@ -3,6 +3,7 @@ package histories
 import (
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"net/url"
 	"sync"
@@ -28,6 +29,8 @@ type lab struct {
 	// proxiedURL reaches the source through proxy.
 	proxy      *faultproxy.Proxy
 	proxiedURL string
+	// second is another target, which is made when a history first needs it.
+	second func() (*pgx.Conn, string)
 }
 
 func newLab(t *testing.T, source, target *testenv.DB) *lab {
@@ -52,22 +55,26 @@ const (
 	dropEverything = `
 		SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE database = current_database();
 		DROP PUBLICATION IF EXISTS ` + ownPublication + `, ` + givenPublication + `;
-		DROP SCHEMA IF EXISTS public, s, away, swap, bystander, unbottle CASCADE;
+		DROP SCHEMA IF EXISTS unbottle CASCADE;
+		DROP SCHEMA IF EXISTS public, s, away, swap, bystander CASCADE;
 		CREATE SCHEMA public`
+	emptyTarget = dropEverything + "; DROP SCHEMA IF EXISTS harness CASCADE"
 )
 
 // empty removes what the last history left.
 func (l *lab) empty(ctx context.Context) error {
 	l.proxy.SetDelay(0)
-	for _, conn := range []*pgx.Conn{l.source, l.target} {
-		for others := 1; others > 0; time.Sleep(10 * time.Millisecond) {
-			if err := conn.QueryRow(ctx, otherSessions).Scan(&others); err != nil {
-				return fmt.Errorf("end the last history's sessions: %w", err)
-			}
+	return errors.Join(emptyWith(ctx, l.source, dropEverything), emptyWith(ctx, l.target, emptyTarget))
+}
+
+func emptyWith(ctx context.Context, conn *pgx.Conn, script string) error {
+	for others := 1; others > 0; time.Sleep(10 * time.Millisecond) {
+		if err := conn.QueryRow(ctx, otherSessions).Scan(&others); err != nil {
+			return fmt.Errorf("end the last history's sessions: %w", err)
 		}
-		if _, err := conn.Exec(ctx, dropEverything); err != nil {
-			return fmt.Errorf("drop the last history's tables: %w", err)
-		}
+	}
+	if _, err := conn.Exec(ctx, script); err != nil {
+		return fmt.Errorf("drop the last history's tables: %w", err)
 	}
 	return nil
 }
@@ -91,6 +98,10 @@ func newLabs(t *testing.T, count int) labs {
 		}
 		l := newLab(t, testenv.DatabaseOn(t, sources), testenv.DatabaseOn(t, targets))
 		require.NoError(t, l.source.QueryRow(t.Context(), "SELECT current_setting('server_version_num')::int / 10000").Scan(&ls.major))
+		l.second = sync.OnceValues(func() (*pgx.Conn, string) {
+			db := testenv.DatabaseOn(t, targets)
+			return db.Connect(t), db.URL
+		})
 		ls.free <- l
 	}
 	return ls

@@ -29,6 +29,8 @@ type oracle struct {
 	optionsChanged bool
 	// widened excuses a table's absence on the way: one that the user adds holds no mirror.
 	widened bool
+	// mayGoStale is set, with DDL, if a statement since the last check gives cause for that.
+	mayGoStale bool
 }
 
 var widensPublication = regexp.MustCompile("ALTER PUBLICATION " + givenPublication + " (ADD|SET) TABLE")
@@ -49,6 +51,9 @@ func (o *oracle) committed(ctx context.Context, script []string) error {
 		o.optionsChanged = true
 	}
 	o.widened = o.widened || slices.ContainsFunc(script, widensPublication.MatchString)
+	if o.history.ddl {
+		return o.committedWithDDL(ctx, script)
+	}
 	if !o.counting() {
 		return nil
 	}
@@ -67,6 +72,9 @@ func (o *oracle) readSource(ctx context.Context) (state, error) {
 
 // check is called once the mirror has caught up.
 func (o *oracle) check(ctx context.Context, seen sightings) error {
+	if o.history.ddl {
+		return o.checkWithDDL(ctx, seen)
+	}
 	source, err := o.readSource(ctx)
 	if err != nil {
 		return err
@@ -125,6 +133,7 @@ type witness struct {
 
 type sightings struct {
 	copied string  // a bystander that was in a snapshot other than the first
+	stale  string  // a table that a consumer was told is stale
 	states []state // what the mirror committed
 	err    error
 }
@@ -142,14 +151,14 @@ func (w *witness) take() (seen sightings) {
 }
 
 // readEachCommit returns an OnProgress, for which the mirror waits.
-func (w *witness) readEachCommit(ctx context.Context, target *pgx.Conn) func(pgsink.Progress) {
-	var changes int64
+func (w *witness) readEachCommit(ctx context.Context, target *pgx.Conn, listing string) func(pgsink.Progress) {
+	var committed int64
 	return func(p pgsink.Progress) {
-		if p.Changes == changes {
+		if p.Changes+p.Transactions == committed {
 			return
 		}
-		changes = p.Changes
-		mirror, err := readState(ctx, target, claimedTables)
+		committed = p.Changes + p.Transactions
+		mirror, err := readState(ctx, target, listing)
 		w.note(func(s *sightings) {
 			if err != nil {
 				s.err = err

@@ -62,15 +62,20 @@ func newTable(oid string, result *pgconn.Result) table {
 	for _, values := range result.Rows {
 		row := map[string]string{}
 		for i, value := range values {
-			if len(value) > 100 {
-				row[t.columns[i]] = fmt.Sprintf("%d bytes, %.6x", len(value), sha256.Sum256(value))
-			} else if value != nil {
-				row[t.columns[i]] = string(value)
+			if value != nil {
+				row[t.columns[i]] = shorten(string(value))
 			}
 		}
 		t.rows = append(t.rows, row)
 	}
 	return t
+}
+
+func shorten(value string) string {
+	if len(value) > 100 {
+		return fmt.Sprintf("%d bytes, %.6x", len(value), sha256.Sum256([]byte(value)))
+	}
+	return value
 }
 
 func (t table) lines(columns []string) (lines []string) {

@@ -1,10 +1,12 @@
 package histories
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +18,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
+	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer"
 )
 
@@ -34,6 +37,13 @@ type run struct {
 	fail context.CancelCauseFunc
 	// Each of these is nil unless its process runs.
 	stopProducer, stopMirror func()
+	producer                 *producer.Producer
+	// held is set while the producer is held back, and pausing while statements are spread over a snapshot.
+	held, pausing bool
+	// reached is where the mirror last caught up to.
+	reached  unbottle.LSN
+	requests requests
+	others
 }
 
 func (l *lab) run(ctx context.Context, h history) outcome {
@@ -68,11 +78,12 @@ func (r *run) play(alive context.Context, log *slog.Logger) error {
 	}
 	defer kafka.Close()
 	r.configure(kafka.ListenAddrs(), log)
+	defer r.stopOthers()
 	defer stop(&r.stopMirror)
 	defer stop(&r.stopProducer)
 
 	for _, actions := range transactions(r.history.actions) {
-		if actions[0].round > 0 && r.stopMirror == nil {
+		if actions[0].round > 0 && r.stopMirror == nil && actions[0].kind != startProducer {
 			if err := r.catchUp(alive, "the producer starts"); err != nil {
 				return err
 			}
@@ -83,11 +94,21 @@ func (r *run) play(alive context.Context, log *slog.Logger) error {
 			r.record(a, "-- the producer stops")
 		case holdProducer:
 			r.proxy.SetDelay(time.Second)
+			r.held = true
 			r.record(a, "-- the producer is held back")
+		case startProducer:
+			r.record(a, "-- the producer starts, and its first snapshot has begun")
+			err = r.beginFirstSnapshot(alive)
+		case askSnapshot:
+			r.record(a, "-- a snapshot is asked for, of "+cmp.Or(a.text, "all tables"))
+			err = r.askSnapshot(alive, a.text)
 		case catchUp:
 			r.outcome.ran.actions = append(r.outcome.ran.actions, a)
 			err = r.catchUp(alive, "the mirror catches up")
 		default:
+			if r.pausing {
+				time.Sleep(rand.N(snapshotPause))
+			}
 			err = r.commit(ctx, actions)
 		}
 		if err != nil {
@@ -95,7 +116,12 @@ func (r *run) play(alive context.Context, log *slog.Logger) error {
 		}
 	}
 	if !r.oracle.checked {
-		return r.catchUp(alive, "the mirror catches up")
+		if err := r.catchUp(alive, "the mirror catches up"); err != nil {
+			return err
+		}
+	}
+	if r.history.ddl {
+		return r.checkAtTheEnd(alive)
 	}
 	return nil
 }
@@ -103,7 +129,10 @@ func (r *run) play(alive context.Context, log *slog.Logger) error {
 func (r *run) configure(brokers []string, log *slog.Logger) {
 	r.config = producer.Config{
 		Source: r.sourceURL, Brokers: brokers, Registry: "kafka://" + brokers[0], Namespace: namespace,
-		Keyless: producer.KeylessFull, Partitions: 2, CopyWorkers: 1, Logger: log,
+		Keyless: producer.KeylessFull, Partitions: 2, CopyWorkers: 1, Logger: log, DDL: r.history.ddl,
+	}
+	if r.history.copies {
+		r.config.OnRewrite = producer.RewriteCopy
 	}
 	if r.history.publication.given() {
 		r.config.Publication = givenPublication
@@ -139,6 +168,9 @@ func (r *run) commit(ctx context.Context, actions []action) error {
 		}
 		if _, err := r.source.Exec(ctx, "ROLLBACK"); err != nil {
 			return err
+		}
+		if r.history.ddl && r.stopMirror != nil && causedByPipeline(refusal, r.held) {
+			return &failure{sourceHarmed, fmt.Sprintf("%v, after %q in %v", err, script, actions)}
 		}
 		if len(script) == len(actions) { // refused as a whole
 			r.outcome.refused += len(actions)
@@ -182,14 +214,13 @@ func (r *run) attempt(ctx context.Context, actions []action) (script []string, e
 func (r *run) catchUp(alive context.Context, comment string) error {
 	ctx := context.WithoutCancel(alive)
 	r.proxy.SetDelay(0)
-	if r.stopProducer == nil {
-		if err := r.startProducer(ctx); err != nil {
-			return err
-		}
+	r.held, r.pausing = false, false
+	if err := r.start(ctx); err != nil {
+		return err
 	}
 	r.outcome.script = append(r.outcome.script, "-- "+comment)
-	if r.stopMirror == nil {
-		r.stopMirror = r.background("the mirror", r.mirror)
+	if err := r.awaitSnapshots(alive); err != nil {
+		return err
 	}
 	var text string
 	if err := r.source.QueryRow(ctx, "SELECT pg_logical_emit_message(true, 'histories', '')::text").Scan(&text); err != nil {
@@ -199,17 +230,56 @@ func (r *run) catchUp(alive context.Context, comment string) error {
 	if err != nil {
 		return err
 	}
-	if err := r.await(alive, lsn); err != nil {
+	if err := await(alive, r.target, lsn); err != nil {
 		return err
+	}
+	if r.reached = lsn; r.history.ddl {
+		if err := r.checkOthers(alive); err != nil {
+			return err
+		}
 	}
 	return r.oracle.check(ctx, r.witness.take())
 }
 
-func (r *run) await(alive context.Context, lsn unbottle.LSN) error {
-	ctx, cancel := context.WithTimeoutCause(alive, *patience, &failure{hung, "gave up after " + patience.String()})
+func patiently(alive context.Context, what string, wait func(context.Context) error) error {
+	ctx, cancel := context.WithTimeoutCause(alive, *patience, &failure{hung, fmt.Sprintf("gave up on %s after %v", what, *patience)})
 	defer cancel()
-	err := pgsink.Wait(ctx, uncancellable{r.target}, sinkName, lsn)
+	err := wait(ctx)
 	return errors.Join(context.Cause(ctx), err)
+}
+
+func poll(alive context.Context, what string, done func(context.Context) (bool, error)) error {
+	return patiently(alive, what, func(ctx context.Context) error {
+		for {
+			if is, err := done(ctx); is || err != nil {
+				return err
+			}
+			if err := retry.Sleep(ctx, 20*time.Millisecond); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+func await(alive context.Context, target *pgx.Conn, lsn unbottle.LSN) error {
+	return patiently(alive, "a mirror", func(ctx context.Context) error { return pgsink.Wait(ctx, uncancellable{target}, sinkName, lsn) })
+}
+
+// start starts what is not running.
+func (r *run) start(ctx context.Context) error {
+	if r.stopProducer == nil {
+		if err := r.startProducer(ctx); err != nil {
+			return err
+		}
+	}
+	if r.stopMirror != nil {
+		return nil
+	}
+	r.stopMirror = r.background("the mirror", r.mirror)
+	if r.history.ddl {
+		return r.startOthers(ctx)
+	}
+	return nil
 }
 
 func (r *run) startProducer(ctx context.Context) error {
@@ -222,7 +292,7 @@ func (r *run) startProducer(ctx context.Context) error {
 	}
 	p, err := producer.New(r.config)
 	if err == nil {
-		r.stopProducer = r.background("the producer", p.Run)
+		r.producer, r.stopProducer = p, r.background("the producer", p.Run)
 	}
 	return err
 }
@@ -231,7 +301,7 @@ func (r *run) mirror(ctx context.Context) error {
 	// A mirror loads backfills by itself only from a bare consumer, and otherwise gets them
 	// from the library. Half the histories go each way.
 	bare := r.history.seed%2 == 1
-	c, err := consumer.Open(ctx, consumer.Config{Registry: r.config.Registry, Namespace: namespace, OpenEarly: bare, Logger: r.config.Logger})
+	c, err := r.open(ctx, r.history.ddl, bare)
 	if err != nil {
 		return err
 	}
@@ -240,15 +310,31 @@ func (r *run) mirror(ctx context.Context) error {
 	if !bare {
 		cfg.Source = r.witness.watch(c)
 	}
-	if r.history.counted {
+	if r.history.counted || r.history.ddl {
+		listing := claimedTables
+		if r.history.ddl {
+			listing = allTables
+		}
 		conn, err := pgx.Connect(ctx, r.targetURL)
 		if err != nil {
 			return err
 		}
 		defer conn.Close(ctx)
-		cfg.OnProgress = r.witness.readEachCommit(ctx, conn)
+		cfg.OnProgress = r.witness.readEachCommit(ctx, conn, listing)
 	}
-	return pgsink.Mirror(ctx, cfg, pgsink.MirrorOptions{Evolve: true})
+	return pgsink.Mirror(ctx, cfg, mirrorOptions(r.history.ddl))
+}
+
+func mirrorOptions(ddl bool) pgsink.MirrorOptions {
+	return pgsink.MirrorOptions{Evolve: !ddl, DDL: ddl, AllowSuperuser: ddl}
+}
+
+func (r *run) open(ctx context.Context, ddl, early bool) (*consumer.Consumer, error) {
+	cfg := consumer.Config{Registry: r.config.Registry, Namespace: namespace, OpenEarly: early, SchemaChanges: ddl, Logger: r.config.Logger}
+	if ddl {
+		cfg.Start = consumer.FromSchema()
+	}
+	return consumer.Open(ctx, cfg)
 }
 
 // background runs something that should not end until it is stopped.

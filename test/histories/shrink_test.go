@@ -26,7 +26,7 @@ func shrink(ctx context.Context, failed outcome, runAll func([]history) []outcom
 		var candidates []history
 		for i, a := range h.actions {
 			// Without these a failure may become a race, so they go only with their round.
-			pauses := a.kind == stopProducer || a.kind == holdProducer
+			pauses := a.kind == stopProducer || a.kind == holdProducer || a.kind == startProducer
 			if p := part(i, a); !slices.Contains(parts, p) && (level == 0 || !pauses) {
 				parts = append(parts, p)
 				candidates = append(candidates, without(p))

@@ -70,7 +70,7 @@ BEGIN
     SELECT DISTINCT ON (c.oid) c.oid, coalesce(pg_partition_root(c.oid), c.oid) AS root, m.columns, m.filter
     FROM member m
     JOIN pg_class c ON c.oid = ANY (m.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(m.oid)))
-    WHERE c.relpersistence = 'p'
+    WHERE c.relpersistence = 'p' AND c.relnamespace::regnamespace::text <> 'unbottle'
   )
   SELECT format('%I.%I', n.nspname, r.relname), r.oid, string_agg(format('SELECT %s FROM ONLY %s WHERE %s',
     (SELECT string_agg(quote_ident(attname), ', ' ORDER BY attname) FROM pg_attribute
