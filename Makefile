@@ -56,13 +56,18 @@ record-release: deps ## Keep what RELEASE stores in test/compat/testdata
 SEED ?= 0
 FAULTS ?= 300
 HISTORIES ?= 2000
-chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run every fault scenario, then FAULTS random faults and HISTORIES histories from SEED (0 picks one)
+MODE ?= both
+# The scenarios that a pipeline survives. The others stop before DDL plays a part.
+DDL_SCENARIOS := Kill|Rivals|Deposed|Frozen|KafkaAway|BackPressure|CutKafka|FastShutdown|PromotedStandby
+chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run the fault scenarios, FAULTS random faults and HISTORIES histories from SEED (0 picks one), without and with DDL
 	PG17_BIN="$(PG_CACHE)/postgres-18/bin" go test ./test/chaos -tags chaos -count=1 -timeout=30m -parallel=4 -skip RandomFaults
 	go test ./test/chaos -v -count=1 -timeout=0 -run RandomFaults -long -seed=$(SEED) -faults=$(FAULTS)
+	go test ./test/chaos -tags chaos -count=1 -timeout=30m -parallel=4 -ddl -run '$(DDL_SCENARIOS)'
+	go test ./test/chaos -v -count=1 -timeout=0 -run RandomFaults -long -seed=$(SEED) -faults=$(FAULTS) -ddl
 	$(MAKE) histories
 
-histories: deps ## Run HISTORIES random histories of migrations and writes from SEED (0 picks one)
-	go test ./test/histories -v -count=1 -timeout=0 -run TestHistories -seed=$(SEED) -histories=$(HISTORIES)
+histories: deps ## Run HISTORIES random histories of migrations and writes from SEED (0 picks one), in MODE rows, ddl or both
+	go test ./test/histories -v -count=1 -timeout=0 -run TestHistories -seed=$(SEED) -histories=$(HISTORIES) -mode=$(MODE)
 
 bench: deps ## Measure unbottle and its peers on real servers (ARGS=-h lists the options)
 	go run ./scripts/bench $(ARGS)

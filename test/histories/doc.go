@@ -3,6 +3,7 @@
 //
 // A seed decides a history: its schema, its kind of publication, its statements,
 // and whether the producer is current, racing, held back or stopped meanwhile.
+// With -mode=ddl, and for every third seed by default, the schema is carried too.
 // A failure is shrunk to short SQL. To run one history again, or many new ones:
 //
 //	go test ./test/histories -run TestHistories -seed=17 -histories=1

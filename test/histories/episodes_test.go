@@ -191,8 +191,12 @@ func (g *generator) membershipEpisode() {
 	case givenSchemas:
 		lists = schemaListChanges
 	}
+	options := optionChanges
+	if g.ddl { // they stop the producer
+		options = moves
+	}
 	for range g.steps() {
-		g.step(pick(g, pick(g, lists, lists, moves, moves, optionChanges, maintenance)...)+" ; write $t",
+		g.step(pick(g, pick(g, lists, lists, moves, moves, options, maintenance)...)+" ; write $t",
 			"$t", table, "$publication", g.publication.name(), "$listed", g.listed(table), "$columns", g.columns())
 	}
 }

@@ -25,9 +25,13 @@ type generator struct {
 	userTypes [][2]string
 }
 
+func newGenerator(seed uint64, major int) *generator {
+	return &generator{Rand: rand.New(rand.NewPCG(seed, 0)), major: major}
+}
+
 // generate returns the same history for the same seed and major version of Postgres.
 func generate(seed uint64, major int, ddl bool) history {
-	g := &generator{Rand: rand.New(rand.NewPCG(seed, 0)), major: major}
+	g := newGenerator(seed, major)
 	g.seed, g.counted = seed, g.chance(40)
 	g.publication = pick(g, ownList, ownList, ownList, ownAllTables, givenAllTables, givenTables, givenSchemas, givenParts)
 	if major < 15 && (g.publication == givenSchemas || g.publication == givenParts) {
@@ -86,8 +90,7 @@ var (
 	userTypes     = []string{"mood", "mood[]", "pair", "pair[]", "amount", "feeling", "feeling[]", "moods", "t3"}
 )
 
-func (g *generator) schema() {
-	partitioned := pick(g, "text", "text", "int")
+func (g *generator) bystanders(partitioned string) {
 	g.fixture = fmt.Sprintf(`CREATE SCHEMA s; CREATE SCHEMA bystander;
 CREATE TABLE bystander.plain (id int PRIMARY KEY, a %s, b int);
 CREATE TABLE bystander.parted (id int PRIMARY KEY, a %[1]s, b int) PARTITION BY RANGE (id);
@@ -98,7 +101,11 @@ INSERT INTO bystander.plain VALUES (1, '2', 3); INSERT INTO bystander.parted VAL
 		g.fixture += "CREATE TABLE bystander.counter (n int PRIMARY KEY); INSERT INTO bystander.counter VALUES (0);\n"
 	}
 	g.fixture += g.createPublication()
+}
 
+func (g *generator) schema() {
+	partitioned := pick(g, "text", "text", "int")
+	g.bystanders(partitioned)
 	g.add(statement, "CREATE TYPE mood AS ENUM ('sad', 'calm', 'glad')")
 	g.add(statement, "CREATE TYPE pair AS (x int, m mood)")
 	g.add(statement, "CREATE DOMAIN amount AS int; CREATE DOMAIN feeling AS mood; CREATE TYPE moods AS RANGE (subtype = mood)")

@@ -9,9 +9,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"testing"
 
 	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
 
+	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/internal/testenv/schemadump"
 )
 
@@ -48,7 +51,7 @@ func (o *oracle) checkWithDDL(ctx context.Context, seen sightings) error {
 	if seen.stale != "" && o.started && !o.mayGoStale && !o.history.copies {
 		return &failure{wentStale, seen.stale}
 	}
-	if seen.copied != "" && !o.optionsChanged {
+	if seen.copied != "" {
 		return &failure{bystanderCopied, seen.copied}
 	}
 	o.states = append(o.states, source)
@@ -108,4 +111,27 @@ func causedByPipeline(refusal *pgconn.PgError, held bool) bool {
 	}
 	return !strings.Contains(refusal.Where, "harness.") && refusal.File != "pg_publication.c" && refusal.File != "publicationcmds.c" &&
 		ofReplication.MatchString(refusal.Message+refusal.Detail+refusal.Where)
+}
+
+func TestTheOracleForDDLSeesFaults(t *testing.T) {
+	of := func(name, column, value string) state {
+		return state{name: {columns: []string{column}, rows: []row{{column: value}}}}
+	}
+	had := []state{of("t", "a", "1"), of("t", "a", "2"), of("u", "a", "2")}
+	require.NoError(t, checkAmong(had, []state{had[0], had[2]}))
+	for fault, mirrored := range map[string][]state{
+		"a wrong value":    {of("t", "a", "3")},
+		"a wrong column":   {of("t", "b", "1")},
+		"a table too many": {{"t": had[1]["t"], "u": had[2]["u"]}},
+		"a table too few":  {{}},
+		"a step back":      {had[1], had[0]},
+	} {
+		require.ErrorContains(t, checkAmong(had, mirrored), string(wrongOnTheWay), fault)
+	}
+
+	source, target := testenv.Database(t), testenv.Database(t)
+	source.Exec(t, "CREATE TABLE t (a int DEFAULT 1)")
+	target.Exec(t, "CREATE TABLE t (a int DEFAULT 2)")
+	o := oracle{lab: &lab{sourceURL: source.URL}}
+	require.ErrorContains(t, o.checkSchema(t.Context(), target.URL), "DEFAULT 2")
 }

@@ -37,7 +37,6 @@ type run struct {
 	fail context.CancelCauseFunc
 	// Each of these is nil unless its process runs.
 	stopProducer, stopMirror func()
-	producer                 *producer.Producer
 	// held is set while the producer is held back, and pausing while statements are spread over a snapshot.
 	held, pausing bool
 	// reached is where the mirror last caught up to.
@@ -292,7 +291,7 @@ func (r *run) startProducer(ctx context.Context) error {
 	}
 	p, err := producer.New(r.config)
 	if err == nil {
-		r.producer, r.stopProducer = p, r.background("the producer", p.Run)
+		r.stopProducer = r.background("the producer", p.Run)
 	}
 	return err
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
-	"github.com/unbottle/unbottle/producer"
 )
 
 // snapshotPause is the longest pause before a transaction, which spreads a round over a snapshot.
@@ -26,9 +25,10 @@ func (r *run) beginFirstSnapshot(alive context.Context) error {
 		return err
 	}
 	r.pausing = true
-	return poll(alive, "the producer's start", func(context.Context) (bool, error) {
-		phase := r.producer.Stats().Phase
-		return phase == producer.PhaseCopying || phase == producer.PhaseStreaming, nil
+	return poll(alive, "the producer's start", func(ctx context.Context) (streams bool, err error) {
+		err = r.source.QueryRow(context.WithoutCancel(ctx), `SELECT EXISTS (SELECT FROM pg_stat_replication JOIN pg_replication_slots ON active_pid = pid
+			WHERE database = current_database() AND state <> 'startup')`).Scan(&streams)
+		return streams, err
 	})
 }
 
