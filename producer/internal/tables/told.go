@@ -65,7 +65,8 @@ func (t *Tables) routeAsTold(sent *pgsource.Relation) *Route {
 	}
 	switch {
 	case t.isVoid(name):
-	case sent.OID == table.OID && sent.Name != name, !sameColumns(route.Columns, table.Columns):
+	// Postgres goes on sending a renamed schema's old name.
+	case sent.OID == table.OID && sent.Name.Name != name.Name, !sameColumns(route.Columns, table.Columns):
 		t.goStale(name, "it was written to under names that no DDL has told of")
 	case t.hasBackfill(name) && !route.hasShapeOf(t.seen.byName[name]):
 		t.await(name, reasonReshaped)
