@@ -60,7 +60,7 @@ type Installation struct {
 	Faults []string
 	// Carried is set if the publication has their events, and MayRegister if the role can see to that.
 	Carried, MayRegister bool
-	// Digest changes if they or their place in the publication are touched, even if that is undone.
+	// Digest changes if they, the publication's options or their place in it are touched, even if that is undone.
 	Digest string
 }
 
@@ -70,6 +70,8 @@ SELECT left(encode(sha256(convert_to(coalesce(string_agg(row, ' ' ORDER BY row),
   UNION ALL
   SELECT concat(oid, '.', CASE WHEN proname <> 'ddl_register' THEN xmin END) FROM pg_proc
   WHERE proname >= 'ddl_' AND proname < 'ddm' AND pronamespace = to_regnamespace('unbottle')
+  UNION ALL
+  SELECT concat(oid, '.', xmin) FROM pg_publication WHERE pubname = $1 -- its options decide whether events are sent
   UNION ALL
   SELECT concat_ws('.', c.oid, relnatts, relchecks, relpersistence, relreplident, relhastriggers, relhasrules, relrowsecurity,
     (SELECT r.oid FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid WHERE prrelid = c.oid AND pubname = $1))
