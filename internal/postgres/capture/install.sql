@@ -368,6 +368,12 @@ BEGIN
   IF current_setting('unbottle.fault', true) <> '' THEN
     RAISE '%', current_setting('unbottle.fault');
   END IF;
+  -- A table that is taken off a list is listed again, before any of its rows go unpublished.
+  IF tag = 'ALTER PUBLICATION' THEN
+    notes := notes || (SELECT coalesce(jsonb_agg(jsonb_build_object('oid', c.oid::int8, 'unlisted', true)), '[]')
+      FROM jsonb_to_recordset(notes) n (type text, names text[]) JOIN pg_namespace s ON nspname = names[1]::name
+      JOIN pg_class c ON relnamespace = s.oid AND relname = names[2]::name WHERE n.type = 'publication relation');
+  END IF;
   IF string ~ ';\s*\S' THEN
     ordinal := unbottle.ddl_ordinal(caller);
   END IF;
