@@ -62,7 +62,7 @@ func (w *world) start(subcommand string, args ...string) *process {
 
 func (w *world) produce(args ...string) *process {
 	if w.ddl {
-		args = append(args, "--ddl")
+		args = append(args, "--ddl", "--keyless", "full")
 	}
 	return w.start("produce", append(args, "--source", w.source.proxied()+"&application_name=NAME",
 		"--brokers", strings.Join(w.kafka.Addrs(), ","), "--partitions", "3", "--spill-dir", w.spillDir)...)

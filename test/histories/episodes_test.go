@@ -110,6 +110,20 @@ var (
 		"ALTER PUBLICATION given {ADD|DROP} TABLES IN SCHEMA s",
 		"ALTER PUBLICATION given {ADD|DROP} TABLE $t",
 	}
+	// Only a mirror that follows DDL has these.
+	objectChanges = []string{
+		"CREATE {|UNIQUE }INDEX $t_i ON $t ({id|id, b|id, (b IS NULL)}) ; write $t ; {DROP INDEX $t_i|ALTER INDEX $t_i RENAME TO $t_j|REINDEX INDEX $t_i}",
+		"DELETE FROM $t WHERE b IS NOT NULL AND id % 2 = 0 ; ALTER TABLE $t ADD {UNIQUE (id, a)|CHECK (id >= 0)|CHECK (id < 2000) NOT VALID}",
+		"ALTER TABLE $t ADD r int GENERATED ALWAYS AS (NULL) STORED REFERENCES $T {|ON DELETE CASCADE}",
+		"CREATE TABLE t4 AS SELECT id, id AS r FROM $t ; ALTER TABLE t4 ADD FOREIGN KEY (r) REFERENCES $t ON DELETE CASCADE ON UPDATE CASCADE",
+		"CREATE TABLE t4 AS SELECT id, id AS r FROM $t ; ALTER TABLE t4 ADD FOREIGN KEY (r) REFERENCES $t ON DELETE CASCADE ; ALTER TABLE $t ADD e float8 DEFAULT random()",
+		"{TRUNCATE $t|DROP TABLE t4|ALTER TABLE $t DROP a} CASCADE",
+		"CREATE {|MATERIALIZED }VIEW $t_v AS SELECT id FROM $t",
+		"DO 'BEGIN DELETE FROM $t WHERE id % 5 = 0; ALTER TABLE $t ADD e int DEFAULT 1; UPDATE $t SET e = e + id; ALTER TABLE $t ALTER e TYPE text USING e * 2; END'",
+		"ALTER TABLE $t ADD f int; UPDATE $t SET f = id; ALTER TABLE $t ALTER f SET NOT NULL, ALTER f SET DEFAULT 3, ADD g timestamptz DEFAULT now()",
+		"ALTER TABLE $t DROP b, ADD b {int|text DEFAULT 'new'|serial}",
+		"COMMENT ON {TABLE $t|COLUMN $t.a} IS 'noted'",
+	}
 	optionChanges = []string{
 		"ALTER PUBLICATION $publication SET (publish = '{insert|update, delete}') ; write $t ; " + publishEverything,
 		"ALTER PUBLICATION $publication SET (publish_via_partition_root = {true|false})",
@@ -149,6 +163,13 @@ func (g *generator) tableEpisode() {
 	for range g.steps() {
 		g.step(pick(g, pick(g, tableChanges, tableChanges, keyChanges, maintenance)...)+" ; write $t",
 			"$t", table, "$T", g.plainTable(), "$columns", g.columns())
+	}
+}
+
+func (g *generator) objectEpisode() {
+	table := pick(g, "t1", "t2", "t3", "p")
+	for range g.steps() {
+		g.step(pick(g, pick(g, objectChanges, objectChanges, objectChanges, keyChanges)...)+" ; write $t", "$t", table, "$T", g.plainTable())
 	}
 }
 

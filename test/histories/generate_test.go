@@ -77,6 +77,10 @@ func (g *generator) nextRound() {
 		g.episode++
 		g.transaction++
 		g.together = g.chance(35)
+		if g.ddl && g.chance(20) {
+			g.objectEpisode()
+			continue
+		}
 		pick(g, g.columnEpisode, g.columnEpisode, g.columnEpisode, g.tableEpisode, g.tableEpisode,
 			g.partitionEpisode, g.partitionEpisode, g.typeEpisode, g.membershipEpisode)()
 	}
