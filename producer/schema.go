@@ -154,7 +154,8 @@ func (s *session) dump(ctx context.Context, afterOldWriters bool, result *dumped
 	}
 	var wal string
 	if err == nil {
-		err = source.Conn.QueryRow(ctx, "SELECT ARRAY(SELECT rolname::text FROM pg_roles WHERE oid >= 16384), pg_current_wal_insert_lsn()::text").Scan(&dump.Roles, &wal)
+		err = source.Conn.QueryRow(ctx, `SELECT ARRAY(SELECT rolname::text FROM pg_roles WHERE oid >= 16384), to_regnamespace('public') IS NULL,
+			pg_current_wal_insert_lsn()::text`).Scan(&dump.Roles, &dump.LacksPublic, &wal)
 	}
 	if err == nil {
 		result.wal, err = unbottle.ParseLSN(wal)

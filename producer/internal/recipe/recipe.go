@@ -175,11 +175,20 @@ type Dump struct {
 	Objects []wire.Object
 	Roles   []string
 	Major   int
+	// LacksPublic is set if the source has no schema public, of which pg_dump says nothing.
+	LacksPublic bool
 }
 
 // Pack returns it as a snapshot's schema changes.
 func (d Dump) Pack() (wire.Packed, error) {
 	var packer wire.Packer
+	if d.LacksPublic { // a target that may not drop its own can do with it, until the source makes another
+		const drop = "DROP SCHEMA IF EXISTS public"
+		err := packer.Add(&wire.SchemaChange{Seq: math.MinInt64, Command: "SCHEMA", Statement: drop, Replay: wire.Replay{SQL: []string{drop}, Privileges: true}})
+		if err != nil {
+			return nil, err
+		}
+	}
 	for _, entry := range d.Entries {
 		if strings.HasPrefix(entry.Name, "0_unbottle_") && entry.Local() {
 			continue

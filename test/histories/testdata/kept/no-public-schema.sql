@@ -1,0 +1,3 @@
+ALTER SCHEMA public RENAME TO away
+-- the producer starts
+ALTER SCHEMA away RENAME TO public
