@@ -3,6 +3,7 @@ package histories
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -29,8 +30,6 @@ func readHistory(t *testing.T, file string, major int) (h history, stopsWith str
 			stopsWith = strings.TrimPrefix(line, "-- stops: ")
 		case line == "-- the producer starts":
 			g.round++
-		case line == "-- with copies":
-			g.copies = true
 		case directs:
 			g.add(kind, "")
 		default:
@@ -46,6 +45,9 @@ func TestKeptHistories(t *testing.T) {
 	require.NoError(t, err)
 	require.NotEmpty(t, files)
 	labs := newLabs(t, min(len(files), labsPerSource))
+	if labs.major < 15 { // which has no row filters
+		files = slices.DeleteFunc(files, func(file string) bool { return strings.Contains(file, "row-filter") })
+	}
 	histories, stops := make([]history, len(files)), make([]string, len(files))
 	for i, file := range files {
 		histories[i], stops[i] = readHistory(t, file, labs.major)

@@ -23,7 +23,7 @@ const allTables = `SELECT format('%I.%I', nspname, relname), c.oid, format('SELE
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND nspname <> 'unbottle'`
 
 // needsCopy matches the statements after which the stream may lack some of a table's values.
-var needsCopy = regexp.MustCompile(`DROP EXPRESSION|ALTER PUBLICATION|SET LOGGED`)
+var needsCopy = regexp.MustCompile(`DROP EXPRESSION|SET LOGGED`)
 
 func (o *oracle) committedWithDDL(ctx context.Context, script []string) error {
 	o.mayGoStale = o.mayGoStale || slices.ContainsFunc(script, needsCopy.MatchString)

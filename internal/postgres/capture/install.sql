@@ -370,6 +370,11 @@ BEGIN
   END IF;
   -- A table that is taken off a list is listed again, before any of its rows go unpublished.
   IF tag = 'ALTER PUBLICATION' THEN
+    IF EXISTS (SELECT FROM pg_publication_rel r JOIN pg_publication b ON b.oid = prpubid JOIN unbottle.ddl_publications ON publication = pubname
+      WHERE age(r.xmin) <= 0 AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL)
+    THEN
+      RAISE 'a publication that carries DDL must send whole tables: list the table again without its row filter or column list';
+    END IF;
     notes := notes || (SELECT coalesce(jsonb_agg(jsonb_build_object('oid', c.oid::int8, 'unlisted', true)), '[]')
       FROM jsonb_to_recordset(notes) n (type text, names text[]) JOIN pg_namespace s ON nspname = names[1]::name
       JOIN pg_class c ON relnamespace = s.oid AND relname = names[2]::name WHERE n.type = 'publication relation');
@@ -399,6 +404,7 @@ BEGIN
     SELECT CASE class
       WHEN 'pg_class'::regclass THEN coalesce((SELECT indrelid FROM pg_index WHERE indexrelid = c.oid), c.oid)
       WHEN 'pg_constraint'::regclass THEN (SELECT conrelid FROM pg_constraint WHERE oid = c.oid)
+      WHEN 'pg_publication_rel'::regclass THEN (SELECT prrelid FROM pg_publication_rel WHERE oid = c.oid)
       WHEN 'pg_trigger'::regclass THEN (SELECT tgrelid FROM pg_trigger WHERE oid = c.oid)
       WHEN 'pg_type'::regclass THEN (SELECT typrelid FROM pg_type WHERE oid = c.oid) END
     FROM jsonb_to_recordset(commands) c (class oid, oid oid)

@@ -261,7 +261,8 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 	f.update(f.withLeaves(live, root, leaves))
 	for _, leaf := range leaves {
 		_, known := was.Leaves[leaf.OID]
-		relisted := slices.Contains(leaf.Listed, f.state.Publication) && !slices.Contains(f.event.Unlisted, leaf.OID)
+		relisted := slices.Contains(leaf.Listed, f.state.Publication) &&
+			!slices.Contains(f.event.Unlisted, leaf.OID) && !slices.Contains(f.event.Unlisted, root.OID)
 		if !known && !f.arrivesWhole(leaf) || known && (relisted || !f.published(leaf)) {
 			f.goStale(name, "some of its rows were not published")
 		}
