@@ -318,9 +318,10 @@ func TestDDLIsTurnedOnForANamespaceAndStopsIfItsTriggersAreTouched(t *testing.T)
 
 // A function in an index keeps the trigger from logging the rows, as a large table does.
 func TestARewriteThatIsNotLoggedIsCopiedBesideLaterMigrations(t *testing.T) {
-	tr := newDDLTrip(t, `CREATE TYPE mood AS ENUM ('calm'); CREATE FUNCTION same(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+	tr := newDDLTrip(t, `CREATE TYPE mood AS ENUM ('calm'); CREATE FUNCTION same(bigint) RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT $1';
 		CREATE TABLE big (id int PRIMARY KEY, n int); CREATE INDEX ON big (same(id)); CREATE TABLE small (big int, m mood);
-		INSERT INTO big SELECT i, i FROM generate_series(1, 100) i`)
+		CREATE TABLE child (big int CONSTRAINT k REFERENCES big); COMMENT ON CONSTRAINT k ON child IS 'kept';
+		INSERT INTO big SELECT i, i FROM generate_series(1, 100) i; INSERT INTO child VALUES (5)`)
 	stop := tr.produce()
 	tr.follow()
 	tr.source.Exec(t, "ALTER TABLE big ALTER n TYPE numeric(10, 2) USING n::numeric(10, 2)")
@@ -329,7 +330,7 @@ func TestARewriteThatIsNotLoggedIsCopiedBesideLaterMigrations(t *testing.T) {
 	stop()
 	tr.source.Exec(t, `ALTER TABLE big ADD token float8 DEFAULT random(), ADD note text; UPDATE big SET note = id; ALTER TABLE big ALTER note SET NOT NULL;
 		ALTER TYPE mood ADD VALUE 'glad'; INSERT INTO big VALUES (101, 1, 1, ''); INSERT INTO small VALUES (101, 'glad');
-		ALTER TABLE small ADD FOREIGN KEY (big) REFERENCES big; ALTER TABLE big RENAME TO bigger;
+		ALTER TABLE small ADD FOREIGN KEY (big) REFERENCES big; ALTER TABLE big RENAME TO bigger; ALTER TABLE bigger ALTER id TYPE bigint;
 		CREATE MATERIALIZED VIEW counted AS SELECT count(note) FROM bigger`)
 	tr.produce()
 	tr.follow()

@@ -46,8 +46,8 @@ type Event struct {
 	Dropped []uint32 `json:"dropped"`
 	// Create makes the table of a CREATE TABLE AS, empty.
 	Create string `json:"create"`
-	// Temporary does the same for each temporary table that String may name.
-	Temporary map[string]string `json:"temporary"`
+	// StandIns are for the temporary tables and functions that String may name.
+	StandIns []StandIn `json:"stand_ins"`
 
 	// Relations are the tables that it touched. A partition comes after its root.
 	Relations []*Relation `json:"relations"`
@@ -66,6 +66,13 @@ type Event struct {
 type Drop struct {
 	Type     string `json:"type"`
 	Identity string `json:"identity"`
+}
+
+// StandIn has the statements that make and drop the likeness of a temporary object.
+type StandIn struct {
+	Name   string `json:"name"`
+	Create string `json:"create"`
+	Drop   string `json:"drop"`
 }
 
 // Relation is a table or partition after the statement.

@@ -224,9 +224,10 @@ BEGIN
             WHERE adrelid = $1 AND adnum = attnum AND attgenerated = '' AND d !~ '^nextval'))
         FROM pg_attribute JOIN pg_type t ON t.oid = atttypid WHERE attrelid = $1 AND attnum > 0 ORDER BY attnum) || ARRAY(
         SELECT format('CONSTRAINT %I %s', conname, pg_get_constraintdef(oid)) FROM pg_constraint WHERE conrelid = $1 AND contype IN ('c', 'p', 'u')), ', '),
-      (SELECT ' USING ' || quote_ident(amname) FROM pg_am WHERE oid = relam),
-      (SELECT ' WITH (' || string_agg(format('%I = %L', option_name, option_value), ', ') || ')' FROM pg_options_to_table(reloptions) WHERE relkind = 'r'))
-    FROM pg_class WHERE oid = $1);
+      (SELECT ' USING ' || quote_ident(amname) FROM pg_am WHERE oid = c.relam),
+      (SELECT ' WITH (' || string_agg(format('%s%I = %L', CASE o.relkind WHEN 't' THEN 'toast.' END, option_name, option_value), ', ') || ')'
+        FROM pg_class o, pg_options_to_table(o.reloptions) WHERE o.oid IN (c.oid, c.reltoastrelid) AND c.relkind = 'r'))
+    FROM pg_class c WHERE oid = $1);
 END $$;
 
 -- Whether a table's new rows can be logged: all of it is new, so no one else is writing;
@@ -471,10 +472,15 @@ BEGIN
       UNION SELECT oid FROM jsonb_to_recordset(commands) c (class oid, oid oid) WHERE class = 'pg_type'::regclass AND tag = 'ALTER TYPE')),
       'drops_attributes', notes @> '[{"type": "table column"}]' OR notes @> '[{"type": "composite type column"}]');
   END IF;
-  IF tag IN ('CREATE TABLE', 'GRANT', 'REVOKE') AND pg_my_temp_schema() <> 0 THEN
-    event := event || jsonb_build_object('temporary', (SELECT jsonb_object_agg(relname, unbottle.ddl_create(c.oid))
-      FROM pg_depend JOIN pg_class c ON c.oid = objid AND classid = c.tableoid AND relkind IN ('r', 'p', 'v')
-      WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() AND strpos(lower(string), lower(replace(relname, '"', '""'))) > 0));
+  IF tag IN ('CREATE TABLE', 'ALTER TABLE', 'GRANT', 'REVOKE') AND pg_my_temp_schema() <> 0 THEN
+    event := event || jsonb_build_object('stand_ins', (SELECT jsonb_agg(jsonb_build_object('name', name,
+        'create', CASE kind WHEN 'TABLE' THEN unbottle.ddl_create(objid) ELSE pg_get_functiondef(objid) END,
+        'drop', format('DROP %s pg_temp.%I%s', kind, name, CASE kind WHEN 'FUNCTION' THEN '(' || pg_get_function_identity_arguments(objid) || ')' END)))
+      FROM pg_depend, LATERAL (
+        SELECT 'TABLE', relname FROM pg_class WHERE tableoid = classid AND oid = objid AND relkind IN ('r', 'p', 'v') AND tag <> 'ALTER TABLE'
+        UNION ALL
+        SELECT 'FUNCTION', proname FROM pg_proc WHERE tableoid = classid AND oid = objid AND prokind = 'f') temporary (kind, name)
+      WHERE refclassid = 'pg_namespace'::regclass AND refobjid = pg_my_temp_schema() AND strpos(lower(string), lower(replace(name, '"', '""'))) > 0));
   END IF;
   IF starts_with(caller, 'SQL function "') THEN
     event := event || jsonb_build_object('bodies', (SELECT jsonb_agg(DISTINCT prosrc) FROM pg_proc

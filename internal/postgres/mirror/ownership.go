@@ -208,20 +208,20 @@ func (t *Target) Retire(ctx context.Context, names []unbottle.TableName) (Outcom
 	}
 	for _, name := range names {
 		delete(t.mirrored, name)
-		// DDL has mostly dropped, renamed or attached it.
-		stays := !t.options.DDL
-		if !stays {
-			err := t.session.Conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM pg_catalog.pg_class WHERE oid = pg_catalog.to_regclass($1) AND NOT relispartition)",
-				pgdial.Quote(name.Schema, name.Name)).Scan(&stays)
-			if err != nil {
-				return Outcome{}, err
-			}
-		}
-		if !stays {
+		if !t.options.DDL {
+			t.options.Log.Warn("a table is no longer published; its rows stay in the target until you drop it",
+				"table", name.String(), "ddl", "DROP TABLE "+pgdial.Quote(name.Schema, name.Name)+";")
 			continue
 		}
-		t.options.Log.Warn("a table is no longer published; its rows stay in the target until you drop it",
-			"table", name.String(), "ddl", "DROP TABLE "+pgdial.Quote(name.Schema, name.Name)+";")
+		var stays bool // mostly DDL has dropped, renamed or attached it
+		err := t.session.Conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_class c WHERE oid = pg_catalog.to_regclass($1) AND NOT relispartition
+			AND (relkind = 'r' OR EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid)))`, pgdial.Quote(name.Schema, name.Name)).Scan(&stays)
+		if err != nil {
+			return Outcome{}, err
+		}
+		if stays {
+			t.options.Log.Warn("a table is no longer published, and keeps its old rows in the target", "table", name.String())
+		}
 	}
 	clear(t.bindings) // a table that returns must be claimed anew
 	return Outcome{}, t.session.Retire(ctx, names)

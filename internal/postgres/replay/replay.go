@@ -19,7 +19,6 @@ import (
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
-	"github.com/unbottle/unbottle/internal/postgres/sqltext"
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
@@ -56,7 +55,8 @@ type Session struct {
 	// usual has the session's own values of all that a change may set.
 	usual pgdial.Settings
 	// These are the foreign keys and the materialized views that wait for a stale table's rows.
-	unvalidated, unrefreshed []uint32
+	unvalidated []foreignKey
+	unrefreshed []uint32
 }
 
 // always undoes what a mirror sets for finding single rows. A function's body was checked on
@@ -141,30 +141,52 @@ const (
 // refused reports whether the target has said no, and the transaction can go on.
 func refused(err error) bool { return pgdial.Code(err) != "" && !retry.Transient(err) }
 
-// run tries a change as it ran, and then allows for the ways in which a target may rightly differ.
+// run leaves out the rows that are to be replaced, on which the statement would call the user's
+// functions a second time. Yet a foreign key may need them, and stale rows may be in its way.
 func (s *Session) run(ctx context.Context, c Change) error {
-	err := s.runAsAnyone(ctx, c)
-	if pgdial.Code(err) == foreignKeyViolation {
-		if done, failed := s.runUnvalidated(ctx, c, err); done || failed != nil {
-			return failed
-		}
+	tries := [][]unbottle.TableName{c.Replaced}
+	if len(c.Replaced) > 0 {
+		tries = append(tries, nil)
 	}
-	doomed := slices.Concat(c.Replaced, c.Stale)
-	if !refused(err) || c.Privileges || len(doomed) == 0 {
-		return err
+	if len(c.Stale) > 0 && !c.Privileges {
+		tries = append(tries, slices.Concat(c.Replaced, c.Stale))
 	}
-	// The statement may have failed on rows that do not matter.
-	for _, table := range doomed {
-		if err := s.empty(ctx, table); err != nil {
+	var first error
+	for _, emptied := range tries {
+		err := s.runWithout(ctx, c, emptied)
+		if !refused(err) {
 			return err
 		}
+		first = cmp.Or(first, err)
 	}
-	if err = s.runAsAnyone(ctx, c); pgdial.Code(err) == foreignKeyViolation {
-		if done, failed := s.runUnvalidated(ctx, c, err); done || failed != nil {
-			return failed
+	return first
+}
+
+// runWithout first empties some tables, and leaves no trace if it fails.
+func (s *Session) runWithout(ctx context.Context, c Change, emptied []unbottle.TableName) error {
+	_, err := s.conn.Exec(ctx, "SAVEPOINT emptied")
+	for i := 0; i < len(emptied) && err == nil; i++ {
+		err = s.empty(ctx, emptied[i])
+	}
+	if err == nil {
+		err = s.runAsAnyone(ctx, c)
+	}
+	if pgdial.Code(err) == foreignKeyViolation {
+		err = s.runUnvalidated(ctx, c, err)
+	}
+	if toCome := slices.Concat(emptied, c.Stale); pgdial.Code(err) == foreignKeyViolation && len(toCome) > 0 {
+		if err = s.invalidate(ctx, toCome); err == nil {
+			err = s.runAsAnyone(ctx, c)
 		}
 	}
-	return err
+	end := "RELEASE emptied"
+	if refused(err) {
+		end = "ROLLBACK TO emptied; " + end
+	} else if err != nil {
+		return err
+	}
+	_, failed := s.conn.Exec(ctx, end)
+	return cmp.Or(failed, err)
 }
 
 // runAsAnyone falls back on the sink's own role, since roles' attributes and memberships are not carried.
@@ -231,13 +253,4 @@ func (s *Session) Ahead(ctx context.Context, c Change) error {
 		}
 		return nil
 	})
-}
-
-func endsInForeignKey(sql []string) bool {
-	if len(sql) != 1 {
-		return false
-	}
-	tokens := sqltext.Statement{Text: sql[0]}.Tokens()
-	clauses := tokens.Clauses()
-	return tokens.Starts("ALTER", "TABLE") && clauses[len(clauses)-1].Has("FOREIGN", "KEY")
 }

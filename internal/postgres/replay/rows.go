@@ -4,11 +4,8 @@ package replay
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
@@ -78,80 +75,4 @@ func (s *Session) quietly(ctx context.Context, table unbottle.TableName, write s
 		statements = slices.Concat(silence[:1], statements, silence[1:])
 	}
 	return s.try(ctx, nil, "", statements...)
-}
-
-const referencedQuery = `
-SELECT k.oid, nspname, relname FROM pg_catalog.pg_constraint k
-JOIN pg_catalog.pg_class c ON c.oid = coalesce(pg_catalog.pg_partition_root(confrelid), confrelid) JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace
-WHERE conrelid = pg_catalog.to_regclass($1) AND conname = $2::text::name`
-
-// runUnvalidated adds a foreign key that has failed as NOT VALID, if the cause is a table
-// whose rows are to come or are not published.
-func (s *Session) runUnvalidated(ctx context.Context, c Change, failure error) (done bool, err error) {
-	violation, _ := errors.AsType[*pgconn.PgError](failure)
-	if !endsInForeignKey(c.SQL) {
-		return false, nil
-	}
-	c.SQL = []string{c.SQL[0] + " NOT VALID"}
-	if err := s.runAsAnyone(ctx, c); refused(err) {
-		return false, nil
-	} else if err != nil {
-		return false, err
-	}
-	var (
-		key         uint32
-		referencing = unbottle.TableName{Schema: violation.SchemaName, Name: violation.TableName}
-		referenced  unbottle.TableName
-		hasRows     bool
-	)
-	err = s.conn.QueryRow(ctx, referencedQuery, quote(referencing), violation.ConstraintName).Scan(&key, &referenced.Schema, &referenced.Name)
-	if err == nil {
-		err = s.conn.QueryRow(ctx, "SELECT EXISTS (SELECT FROM "+quote(referenced)+")").Scan(&hasRows)
-	}
-	switch {
-	case err != nil:
-		return false, err
-	case slices.Contains(c.Stale, referenced) || slices.Contains(c.Stale, referencing):
-		s.unvalidated = append(s.unvalidated, key)
-	case hasRows:
-		return false, failure
-	default:
-		c.Log.Warn("a foreign key stays NOT VALID, since the target has no rows of the table that it refers to",
-			"constraint", violation.ConstraintName, "table", referencing.String(), "refers_to", referenced.String())
-	}
-	return true, nil
-}
-
-// noteViews has Settle refresh the materialized views that a change may have filled from stale rows.
-func (s *Session) noteViews(ctx context.Context, c Change) error {
-	for _, object := range c.Objects {
-		if len(c.Stale) == 0 || object.Type != "materialized view" {
-			continue
-		}
-		var view uint32
-		if err := s.conn.QueryRow(ctx, "SELECT $1::text::regclass::oid", pgdial.Quote(object.Names...)).Scan(&view); err != nil {
-			return err
-		}
-		s.unrefreshed = append(s.unrefreshed, view)
-	}
-	return nil
-}
-
-// Owes reports whether Settle has work.
-func (s *Session) Owes() bool { return len(s.unvalidated)+len(s.unrefreshed) > 0 }
-
-// Settle does what has waited until no table is stale.
-func (s *Session) Settle(ctx context.Context) error {
-	var statements []string
-	err := s.conn.QueryRow(ctx, `SELECT ARRAY(SELECT pg_catalog.format('ALTER TABLE %s VALIDATE CONSTRAINT %I', conrelid::regclass, conname)
-		FROM pg_catalog.pg_constraint WHERE oid = ANY ($1)) || ARRAY(SELECT 'REFRESH MATERIALIZED VIEW ' || oid::regclass::text
-		FROM pg_catalog.pg_class WHERE oid = ANY ($2) AND relispopulated ORDER BY pg_catalog.array_position($2, oid))`, s.unvalidated, s.unrefreshed).Scan(&statements)
-	s.unvalidated, s.unrefreshed = nil, nil
-	for i := 0; i < len(statements) && err == nil; i++ {
-		if err = s.try(ctx, nil, "", statements[i]); refused(err) { // the rows are the source's by now
-			s.options.Log.Warn("a statement that had waited for a snapshot has failed; run it by hand", "statement", statements[i], "error", err)
-			err = nil
-		}
-	}
-	return err
 }

@@ -1,7 +1,6 @@
 package recipe
 
 import (
-	"maps"
 	"math"
 	"regexp"
 	"slices"
@@ -81,9 +80,10 @@ func replayOf(e *capture.Event, statement sqltext.Statement) wire.Replay {
 			r.SQL[0] = statement.Text[:tokens[value+1].End()] + " IF NOT EXISTS" + statement.Text[tokens[value+1].End():]
 		}
 	}
-	// It may read the definition of a temporary table, as LIKE does.
-	for _, name := range statement.Mentioned(slices.Sorted(maps.Keys(e.Temporary))) {
-		r.SQL = slices.Concat([]string{e.Temporary[name]}, r.SQL, []string{"DROP TABLE " + pgdial.Quote("pg_temp", name)})
+	for _, standIn := range e.StandIns {
+		if len(statement.Mentioned([]string{standIn.Name})) > 0 {
+			r.SQL = slices.Concat([]string{standIn.Create}, r.SQL, []string{standIn.Drop})
+		}
 	}
 	return r
 }

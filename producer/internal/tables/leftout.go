@@ -30,7 +30,9 @@ func (t *Tables) noteLeftOut() {
 		}
 	}
 	for _, live := range t.live {
-		left(live.Storage.OID)
+		if !t.unaudited { // or DDL may be about to tell why
+			left(live.Storage.OID)
+		}
 	}
 	for _, earlier := range t.state.LeftOut {
 		left(earlier.OID)

@@ -84,6 +84,7 @@ func (t *Tables) see(look Look) {
 // need a snapshot.
 func (t *Tables) Reconcile(look Look) {
 	earlier := t.seen
+	t.unaudited = t.Told()
 	t.see(look)
 	if t.state.Everything && !t.seen.everything {
 		t.state.Everything = false

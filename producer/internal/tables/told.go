@@ -88,7 +88,6 @@ func (t *Tables) lookAhead() {
 			t.await(name, reasonReshaped)
 		}
 	}
-	t.unaudited = true
 }
 
 // Audit compares the live tables with the newest look, once the stream has passed every commit
