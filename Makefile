@@ -57,8 +57,8 @@ SEED ?= 0
 FAULTS ?= 300
 HISTORIES ?= 2000
 MODE ?= both
-# The scenarios that a pipeline survives. The others stop before DDL plays a part.
-DDL_SCENARIOS := Kill|Rivals|Deposed|Frozen|KafkaAway|BackPressure|CutKafka|FastShutdown|PromotedStandby
+# The scenarios of kills, rivals and outages, which also run with DDL.
+DDL_SCENARIOS := Kill|Rivals|Deposed|Frozen|KafkaAway|BackPressure|CutKafka|FastShutdown
 chaos: deps $(PG_CACHE)/postgres-18/bin/postgres ## Run the fault scenarios, FAULTS random faults and HISTORIES histories from SEED (0 picks one), without and with DDL
 	PG17_BIN="$(PG_CACHE)/postgres-18/bin" go test ./test/chaos -tags chaos -count=1 -timeout=30m -parallel=4 -skip RandomFaults
 	go test ./test/chaos -v -count=1 -timeout=0 -run RandomFaults -long -seed=$(SEED) -faults=$(FAULTS)

@@ -137,9 +137,9 @@ func TestKillDuringTheTargetsCommit(t *testing.T) {
 	w := scenario(t)
 	_, applier, _ := w.run()
 	w.target.Exec(t, `
-		CREATE FUNCTION linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
+		CREATE FUNCTION unbottle.linger() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_advisory_xact_lock(7); RETURN NULL; END';
 		CREATE CONSTRAINT TRIGGER linger AFTER UPDATE ON unbottle.positions INITIALLY DEFERRED
-			FOR EACH ROW WHEN (OLD.commit_lsn <> NEW.commit_lsn) EXECUTE FUNCTION linger();
+			FOR EACH ROW WHEN (OLD.commit_lsn <> NEW.commit_lsn) EXECUTE FUNCTION unbottle.linger();
 		ALTER TABLE unbottle.positions ENABLE ALWAYS TRIGGER linger;`)
 	gate := w.target.Connect(t)
 	_, err := gate.Exec(t.Context(), "SELECT pg_advisory_lock(7)")
