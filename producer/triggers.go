@@ -84,7 +84,7 @@ func (s *session) checkTriggers(ctx context.Context) error {
 	case len(in.Faults) == 0 && !in.Carried:
 		in.Faults = []string{"the publication no longer has unbottle.ddl"}
 	case len(in.Faults) == 0:
-		in.Faults = []string{"they were disabled, altered or installed anew, or the publication's options or owner were set, and all looks sound now"}
+		in.Faults = []string{"they were disabled, altered or installed anew, and look sound now; or the publication's options or owner were set"}
 	}
 	return startup.CannotResume("the source's event triggers have changed, so DDL may have gone unseen (%s)", strings.Join(in.Faults[:min(3, len(in.Faults))], "; "))
 }
