@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
@@ -27,6 +28,9 @@ type Exam struct {
 	Sink       string
 	Replace    bool
 	AcceptLoss map[unbottle.TableName][]string
+	// DDL is implied if the namespace carries it. RowsOnly says that apply does not follow it.
+	DDL, RowsOnly               bool
+	AllowSuperuser, CreateRoles bool
 }
 
 // Level is how much a finding matters.
@@ -54,6 +58,8 @@ type examination struct {
 	troubled bool
 
 	entry registry.Namespace
+	// state is nil unless the marks have been read.
+	state *wire.State
 	slots []pgsource.Slot
 	// listed is set if slots has been read from the source.
 	listed bool
@@ -66,6 +72,7 @@ func Examine(ctx context.Context, exam Exam) []Finding {
 	e.check(ctx, "registry", e.Registry.Address != "", e.checkRegistry)
 	e.check(ctx, "source", e.Source != "", e.checkSource)
 	e.check(ctx, "kafka", len(e.Brokers)+len(e.entry.Brokers) > 0, e.checkKafka)
+	e.check(ctx, "ddl", e.listed && e.carriesDDL(), e.checkDDL)
 	e.check(ctx, "target", e.Target != "", e.checkTarget)
 	return e.findings
 }

@@ -50,6 +50,7 @@ func (e *examination) checkRequestLimit(ctx context.Context, kafka *kafkaio.Clie
 
 func (e *examination) checkNamespace(ctx context.Context, n *Namespace) error {
 	head, state, headErr := n.head(ctx) // a refusal is explained below
+	e.state = state
 	control := []string{wire.MarksTopic(n.name), wire.SchemasTopic(n.name)}
 	if e.producing() {
 		control = append(control, wire.RequestsTopic(n.name))

@@ -24,13 +24,28 @@ func (e *examination) checkTarget(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	problems, warnings, err := mirror.Check(ctx, mirror.Checkup{
+	checkup := mirror.Checkup{
 		Options: mirror.Options{Evolve: e.Evolve, Replace: e.Replace, AcceptLoss: e.AcceptLoss},
 		URL:     e.Target, Sink: cmp.Or(e.Sink, e.Namespace), Stream: stream, NamespaceID: e.entry.ID, Tables: e.tables,
-	})
+	}
+	summary := fmt.Sprintf("it can mirror %d tables%s", len(e.tables), unchecked)
+	if e.carriesDDL() && !e.RowsOnly {
+		if err := e.checkReplay(ctx); err != nil {
+			return "", err
+		}
+		// The stream brings the tables and their columns, so the role need only be able to make them.
+		checkup.Evolve, checkup.Tables = true, nil
+		for _, t := range e.tables {
+			checkup.Tables = append(checkup.Tables, &unbottle.Table{TableName: t.TableName})
+		}
+		if summary = fmt.Sprintf("it can follow DDL, and mirror %d tables", len(e.tables)); !e.listed {
+			summary += "; pass --source to check its version, extensions and roles too"
+		}
+	}
+	problems, warnings, err := mirror.Check(ctx, checkup)
 	e.addOfTarget(Problem, problems)
 	e.addOfTarget(Warning, warnings)
-	return fmt.Sprintf("it can mirror %d tables%s", len(e.tables), unchecked), err
+	return summary, err
 }
 
 // traceSource says where the rows come from, as the producer would tell a sink.

@@ -52,6 +52,7 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
 				return err
 			}
+			exam.RowsOnly = exam.Evolve || !exam.DDL && command.Flags().Changed("ddl")
 			exam.Topics.MaxRowBytes = int(maxRowBytes)
 			if err := exam.Topics.Check(); err != nil {
 				return usageError{err}
@@ -76,6 +77,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 	layoutFlag(flags, &layout)
 	topicFlags(flags, &exam.Topics, &maxRowBytes)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")
+	flags.BoolVar(&exam.DDL, "ddl", false, "check for produce --ddl and, unless --evolve is given, apply --ddl (default: as the namespace is)")
+	flags.BoolVar(&exam.AllowSuperuser, "allow-superuser", false, "apply --ddl may run as an administrator of the target")
+	flags.BoolVar(&exam.CreateRoles, "create-roles", false, "apply --ddl will create the roles that the target lacks")
 	flags.StringVar(&exam.Sink, "sink", "", "the `name` that apply will have (default: the namespace)")
 	flags.BoolVar(&exam.Replace, "replace", false, "apply may overwrite rows that the target already has")
 	flags.Var(&acceptLoss, "accept-loss", acceptLossHelp)
