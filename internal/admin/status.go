@@ -25,6 +25,8 @@ type Status struct {
 	Namespace string             `json:"namespace"`
 	Source    registry.Source    `json:"source"`
 	Producer  *registry.Producer `json:"producer"`
+	// DDL is set from the first snapshot that has the schema.
+	DDL bool `json:"ddl,omitempty"`
 	// Seeded is set once the first snapshot counts.
 	Seeded bool `json:"seeded"`
 	// Seeding is set while the first snapshot, or that of a reseeding, is being taken.
@@ -107,7 +109,7 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 	if err != nil {
 		return s, err
 	}
-	s.Seeded, s.Seeding, s.HeadTime = head.BaseAt != wire.None, head.Seeding, head.Time
+	s.Seeded, s.Seeding, s.HeadTime, s.DDL = head.BaseAt != wire.None, head.Seeding, head.Time, state.Capture != nil
 	if s.Head, err = n.published(ctx, head); err != nil {
 		return s, err
 	}

@@ -17,10 +17,10 @@ func (a *app) dropCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "drop",
 		Short: "Decommission a namespace",
-		Long: `Removes a namespace's replication slot, its own publication, its topics and its
-registry entry. Without --yes it only shows what it would remove. It refuses
-while a producer is live. Consumers stop with "namespace is gone"; targets keep
-their rows.`,
+		Long: `Removes a namespace's replication slot, its own publication, its topics, its
+registry entry, and the event triggers of --ddl unless another namespace uses
+them. Without --yes it only shows what it would remove. It refuses while a
+producer is live. Consumers stop with "namespace is gone"; targets keep their rows.`,
 		Example: `  unbottle drop --registry zk://zk1:2181 --namespace shop --source postgres://db1/shop
   unbottle drop ... --yes`,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -33,11 +33,14 @@ their rows.`,
 			} else if source == "" {
 				return usagef("give --source, or the slot would be left to fill the source's disk; if the source is gone, pass --without-source")
 			}
-			removed, err := admin.Drop(command.Context(), cfg, source, yes)
+			dropping, err := admin.Drop(command.Context(), cfg, source, yes)
 			if err != nil {
 				return err
 			}
-			a.printRemovals(removed, yes)
+			a.printRemovals(dropping.Items, yes)
+			for _, note := range dropping.Notes {
+				fmt.Fprintln(a.stdout, note)
+			}
 			return nil
 		},
 	}

@@ -148,6 +148,9 @@ func summaryRows(s admin.Status) [][]string {
 		{"producer", producer},
 		{"published", fmt.Sprintf("%s, last mark %s ago", published, formatDuration(time.Since(s.HeadTime)))},
 	}
+	if s.DDL {
+		rows = append(rows, []string{"ddl", "carried: the schema, and every migration"})
+	}
 	if s.Seeded || s.Seeding {
 		rows = append(rows, []string{"slot", describeSlot(s.Slot)})
 	}
