@@ -17,8 +17,8 @@ func (a *app) sequencesCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "sequences",
 		Short: "Copy the values of sequences, for a cut-over",
-		Long: `The stream carries rows but not sequences. Run this once writes to the source
-have stopped, and before they start on the target.
+		Long: `The stream carries sequences only with --ddl, and then a moment late. Run this
+once writes to the source have stopped, and before they start on the target.
 
 A serial or identity column's sequence is matched by its column, and any other by
 its name. If one is missing, out of range or not permitted, none is set. If the
@@ -49,7 +49,7 @@ that were set are named.`,
 				rows[0][1], rows[0][2] = "IS", "WOULD BE"
 			}
 			for _, move := range moves {
-				rows = append(rows, []string{move.Target.String(), describeState(move.From), describeState(move.To), describeMove(move)})
+				rows = append(rows, []string{move.Target.String(), move.From.String(), move.To.String(), describeMove(move)})
 			}
 			return printTable(a.stdout, rows)
 		},
@@ -62,13 +62,6 @@ that were set are named.`,
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check and show, but set nothing")
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	return command
-}
-
-func describeState(s sequences.State) string {
-	if s.IsCalled {
-		return fmt.Sprint(s.LastValue)
-	}
-	return fmt.Sprint(s.LastValue, " (unused)")
 }
 
 func describeMove(move sequences.Move) string {

@@ -58,9 +58,14 @@ the same point of the stream even while the source is being written to. That tak
 a role that may create a replication slot. Where it cannot be done, verify says so
 and reads both sides as they are.
 
+--schema also compares the whole schemas, with pg_dump. --ready is the last step of
+a cut-over: rows and schemas must be equal, no sequence of the target behind the
+source's, and no sink running.
+
 It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it ends.`,
 		Example: `  unbottle verify --source postgres://db1/shop --target postgres://db2/shop
-  unbottle verify ... --tables 'orders,audit.*' --json`,
+  unbottle verify ... --tables 'orders,audit.*' --json
+  unbottle verify ... --ready`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := given.check(); err != nil {
 				return err
@@ -86,7 +91,7 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 			default:
 				_, err = fmt.Fprint(a.stdout, report.Text())
 			}
-			if err == nil && !report.Equal {
+			if err == nil && !report.Passed() {
 				return errFound
 			}
 			return err
@@ -98,6 +103,8 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 	flags.Var(&given.exclude, "exclude", "leave out these `tables`")
 	flags.StringVar(&options.Publication, "publication", "", "compare only the tables, columns and rows that the publication of this `name` sends")
 	flags.StringVar(&options.Sink, "sink", "", "`name` of the running apply's position (default: the target's only running one)")
+	flags.BoolVar(&options.Schema, "schema", false, "compare the whole schemas too; owners and privileges only give warnings; needs pg_dump")
+	flags.BoolVar(&options.Ready, "ready", false, "as --schema, and check that the application can now write to the target")
 	flags.Var(&wait, "wait", "how long that sink may take to catch up")
 	flags.BoolVar(&asJSON, "json", false, "print JSON, with every table's row counts")
 	return command

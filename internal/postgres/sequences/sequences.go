@@ -41,6 +41,13 @@ type State struct {
 	IsCalled bool `json:"is_called"`
 }
 
+func (s State) String() string {
+	if s.IsCalled {
+		return fmt.Sprint(s.LastValue)
+	}
+	return fmt.Sprint(s.LastValue, " (unused)")
+}
+
 // Move is what happens to one sequence of the target.
 type Move struct {
 	Source unbottle.TableName `json:"source"`

@@ -28,6 +28,21 @@ type Report struct {
 	// Unaligned says why they were not, although a sink may be at work.
 	Unaligned string        `json:"unaligned,omitempty"`
 	Tables    []TableReport `json:"tables"`
+	// These are set if they were asked for. Schema counts towards Equal.
+	Schema  *SchemaReport `json:"schema,omitempty"`
+	CutOver *CutOver      `json:"cut_over,omitempty"`
+}
+
+// Passed reports whether all that was asked for holds.
+func (r *Report) Passed() bool { return r.Equal && (r.CutOver == nil || r.CutOver.Ready) }
+
+func (r *Report) differingTables() (n int64) {
+	for _, t := range r.Tables {
+		if !t.Equal {
+			n++
+		}
+	}
+	return n
 }
 
 // TableReport is the outcome for one table.
@@ -55,7 +70,7 @@ type TableReport struct {
 	Rows []Difference `json:"rows,omitempty"`
 }
 
-// Kind is how a row differs.
+// Kind is how a row or an object differs.
 type Kind string
 
 // Without a key, a changed row is a missing one and an extra one.

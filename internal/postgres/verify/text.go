@@ -9,14 +9,13 @@ import (
 	"github.com/unbottle/unbottle"
 )
 
-// Text describes the differences, and ends with a line that sums up. Whatever
+// Text describes the differences, and ends by summing up. Whatever
 // came from a database is escaped, so it is safe for a terminal.
 func (r *Report) Text() string {
 	var text strings.Builder
-	var rows, differing int64
+	var rows int64
 	for _, t := range r.Tables {
 		if rows += t.SourceRows; !t.Equal {
-			differing++
 			t.describe(&text)
 		}
 		if t.Loading != "" {
@@ -27,10 +26,20 @@ func (r *Report) Text() string {
 				t.Table, showName(column), sqlName(column))
 		}
 	}
+	if r.Schema != nil {
+		r.Schema.describe(&text)
+	}
 	if r.Equal {
 		fmt.Fprintf(&text, "Equal: %s, %s", count(int64(len(r.Tables)), "table"), count(rows, "row"))
 	} else {
-		fmt.Fprintf(&text, "Different: %d of %s", differing, count(int64(len(r.Tables)), "table"))
+		fmt.Fprintf(&text, "Different: %d of %s", r.differingTables(), count(int64(len(r.Tables)), "table"))
+	}
+	switch {
+	case r.Schema == nil:
+	case r.Equal:
+		fmt.Fprintf(&text, ", %s of the schema", count(int64(r.Schema.Objects), "object"))
+	default:
+		fmt.Fprintf(&text, ", %s of the schema", count(int64(len(r.Schema.Differences)), "object"))
 	}
 	if r.Sink != "" {
 		fmt.Fprintf(&text, ", at %s in the stream of sink %q", r.LSN, r.Sink)
@@ -38,7 +47,14 @@ func (r *Report) Text() string {
 	if !r.Equal && r.Unaligned != "" {
 		text.WriteString(", perhaps only by changes that were still on their way")
 	}
-	return text.String() + ".\n"
+	text.WriteString(".\n")
+	if r.Schema != nil && r.Schema.Raced {
+		text.WriteString("DDL kept coming while the schemas were read, which may be why they differ: verify again once the migration is over.\n")
+	}
+	if r.CutOver != nil {
+		r.CutOver.describe(&text)
+	}
+	return text.String()
 }
 
 func (t *TableReport) describe(text *strings.Builder) {

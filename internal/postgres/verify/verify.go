@@ -33,6 +33,10 @@ type Options struct {
 	Tables, Exclude []string
 	Publication     string
 
+	// Schema compares the whole schemas too, whichever tables are chosen. Ready implies it,
+	// and adds the checks of a cut-over.
+	Schema, Ready bool
+
 	// Sink names the running sink that feeds the target. It is paused for a moment,
 	// so that both sides are read at the same point of the stream. The default is
 	// the target's running sink, if it has just one.
@@ -55,7 +59,7 @@ type Progress struct {
 	Searching *TableReport
 }
 
-// Run compares the databases. That they differ is no error: see Report.Equal.
+// Run compares the databases. That they differ is no error: see Report.Passed.
 func Run(ctx context.Context, o Options) (*Report, error) {
 	selection, err := pgcatalog.ParseSelection(o.Tables, o.Exclude)
 	if err != nil {
@@ -64,7 +68,11 @@ func Run(ctx context.Context, o Options) (*Report, error) {
 	o.Wait, o.Logger = cmp.Or(o.Wait, DefaultWait), cmp.Or(o.Logger, slog.Default())
 	c := &comparison{Options: o, selection: selection}
 	defer c.close()
-	if err := c.open(ctx); err != nil {
+	open := c.open
+	if o.Schema || o.Ready {
+		open = c.openWithSchemas
+	}
+	if err := open(ctx); err != nil {
 		return nil, err
 	}
 	if c.source.database == c.target.database {
@@ -139,6 +147,14 @@ func (c *comparison) compare(ctx context.Context) (*Report, error) {
 	}
 	if !c.report.Equal {
 		c.explainLoading(ctx)
+	}
+	if schema := c.report.Schema; schema != nil && !schema.Equal {
+		c.report.Equal = false
+	}
+	if c.Ready {
+		if err := c.checkCutOver(ctx); err != nil {
+			return nil, err
+		}
 	}
 	return &c.report, nil
 }
