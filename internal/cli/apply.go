@@ -5,12 +5,14 @@ import (
 	"context"
 	"log/slog"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/spf13/cobra"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -131,6 +133,11 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	case !o.DDL && (o.AllowSuperuser || o.CreateRoles || len(o.SkipDDL) > 0):
 		return usagef("--allow-superuser, --create-roles and --skip-ddl need --ddl")
 	}
+	for _, id := range ap.options.SkipDDL {
+		if !isChangeID(id) {
+			return usagef("--skip-ddl takes a schema change's id as the error gives it, such as 16/B374D848:2, not %q", id)
+		}
+	}
 	if ap.options.Repair, err = ap.repair.tableNames(); err != nil {
 		return err
 	}
@@ -178,6 +185,14 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	ap.sink.Source, ap.sink.Until, ap.sink.Logger = c, ap.until.LSN, a.log
 	ap.sink.OnProgress = func(p pgsink.Progress) { ap.progress.Store(&p) }
 	return pgsink.Mirror(ctx, ap.sink, ap.options)
+}
+
+// isChangeID takes only the spelling that a sink prints, since no other would match.
+func isChangeID(id string) bool {
+	at, ordinal, _ := strings.Cut(id, ":")
+	lsn, lsnErr := unbottle.ParseLSN(at)
+	n, err := strconv.Atoi(ordinal)
+	return lsnErr == nil && err == nil && n > 0 && strings.EqualFold(id, lsn.String()+":"+strconv.Itoa(n))
 }
 
 func reachTarget(ctx context.Context, log *slog.Logger, url string) error {

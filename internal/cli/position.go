@@ -155,6 +155,7 @@ func (p *positioner) after(ctx context.Context, a *app, from unbottle.Position) 
 	const timeout = time.Minute
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	cfg.SchemaChanges = true // or it would stop before a migration
 	c, err := consumer.Open(ctx, cfg)
 	if err != nil {
 		return to, err
@@ -175,6 +176,9 @@ func (p *positioner) after(ctx context.Context, a *app, from unbottle.Position) 
 		case txn.LSN != p.skip.LSN:
 			return to, fmt.Errorf("the next transaction is %d at %s, not at %s: nothing was skipped", txn.XID, txn.LSN, p.skip.LSN)
 		default:
+			for _, change := range txn.SchemaChanges {
+				a.log.Warn("this schema change is skipped too: make it in the target by hand", "command", change.Command, "statement", change.Statement)
+			}
 			return txn.Position, nil
 		}
 		break

@@ -18,17 +18,21 @@ func writeText(w *bufio.Writer, txn *unbottle.Transaction) error {
 		what = "snapshot"
 	}
 	fmt.Fprintf(w, "%s at %s, %s\n", what, txn.LSN, txn.Time.UTC().Format(time.RFC3339Nano))
-	for change, err := range txn.Changes() {
+	if txn.XID == 0 && len(txn.SchemaChanges) > 0 {
+		writeSchemaSummary(w, txn.SchemaChanges)
+	}
+	for event, err := range txn.Events() {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(w, "  %-8s %s", change.Op, change.Table)
-		writeRowText(w, change.Table, change.Before)
-		if change.Op == unbottle.Update {
-			fmt.Fprint(w, " ->")
+		switch event := event.(type) {
+		case unbottle.Change:
+			writeChangeText(w, event)
+		case unbottle.SchemaChange:
+			if txn.XID != 0 {
+				writeSchemaText(w, event)
+			}
 		}
-		writeRowText(w, change.Table, change.After)
-		fmt.Fprintln(w)
 	}
 	for _, name := range txn.Removes {
 		fmt.Fprintf(w, "  removed  %s\n", name)
@@ -41,6 +45,16 @@ func writeText(w *bufio.Writer, txn *unbottle.Transaction) error {
 	}
 	fmt.Fprintf(w, "  position %s\n", txn.Position)
 	return nil
+}
+
+func writeChangeText(w *bufio.Writer, change unbottle.Change) {
+	fmt.Fprintf(w, "  %-8s %s", change.Op, change.Table)
+	writeRowText(w, change.Table, change.Before)
+	if change.Op == unbottle.Update {
+		fmt.Fprint(w, " ->")
+	}
+	writeRowText(w, change.Table, change.After)
+	fmt.Fprintln(w)
 }
 
 func writeRowText(w *bufio.Writer, table *unbottle.Table, row unbottle.Row) {
@@ -86,18 +100,32 @@ func writeJSON(w *bufio.Writer, txn *unbottle.Transaction) error {
 		return err
 	}
 	fmt.Fprintf(w, `%s,"changes":[`, object[:len(object)-1])
-	separator := ""
-	for change, err := range txn.Changes() {
+	var schemaChanges []schemaChangeJSON
+	separator, written := "", int64(0)
+	for event, err := range txn.Events() {
 		if err != nil {
 			return err
 		}
-		fmt.Fprintf(w, `%s{"table":%s,"op":"%s"`, separator, jsonString(change.Table.String()), change.Op)
-		writeRowJSON(w, "before", change.Table, change.Before)
-		writeRowJSON(w, "after", change.Table, change.After)
-		fmt.Fprint(w, "}")
-		separator = ","
+		switch event := event.(type) {
+		case unbottle.Change:
+			fmt.Fprintf(w, `%s{"table":%s,"op":"%s"`, separator, jsonString(event.Table.String()), event.Op)
+			writeRowJSON(w, "before", event.Table, event.Before)
+			writeRowJSON(w, "after", event.Table, event.After)
+			fmt.Fprint(w, "}")
+			separator, written = ",", written+1
+		case unbottle.SchemaChange:
+			schemaChanges = append(schemaChanges, schemaChangeJSON{written, event.Command, event.Statement, event.Role, event.Effects})
+		}
 	}
-	fmt.Fprintln(w, "]}")
+	fmt.Fprint(w, "]")
+	if len(schemaChanges) > 0 {
+		list, err := json.Marshal(schemaChanges)
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(w, `,"schema_changes":%s`, list)
+	}
+	fmt.Fprintln(w, "}")
 	return nil
 }
 

@@ -27,7 +27,7 @@ func (a *app) tailCommand() *cobra.Command {
 		Short: "Print a namespace's transactions",
 		Long: `Prints whole transactions in commit order, starting with the newest snapshot.
 Values are as Postgres prints them. Columns that a change does not carry are
-left out.`,
+left out. If the namespace carries DDL, each statement is printed in its place.`,
 		Example: `  unbottle tail --registry zk://zk1:2181 --namespace shop --from now
   unbottle tail ... --tables orders,items --from 15m --json`,
 		RunE: func(command *cobra.Command, _ []string) error {
@@ -38,6 +38,7 @@ left out.`,
 			if cfg.Start, err = parseStart(from, time.Now()); err != nil {
 				return err
 			}
+			cfg.SchemaChanges = true
 			write := writeText
 			if asJSON {
 				write = writeJSON
