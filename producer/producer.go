@@ -3,6 +3,7 @@ package producer
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -64,6 +65,9 @@ func (p *Producer) Run(ctx context.Context) error {
 			// That holds only under this lock: a standby may have reseeded by the next.
 			if startup.CuredByReseeding(err) && p.cfg.Reseed {
 				err = p.runSession(ctx, connected, err)
+			}
+			if startup.CuredByReseeding(err) && p.cfg.DDL {
+				err = fmt.Errorf("%w. Keep --ddl as well, or DDL is no longer carried", err)
 			}
 			return err
 		})

@@ -61,6 +61,9 @@ func (s *session) setUpTriggers(ctx context.Context, newSlot bool) error {
 }
 
 func (s *session) removeTriggers(ctx context.Context, source *pgsource.Source) error {
+	if !s.policy.OwnsPublication { // another namespace may follow it too, which `unbottle drop` finds out
+		return nil
+	}
 	_, err := capture.Remove(ctx, source.Conn, s.policy.Publication)
 	if errors.Is(err, capture.ErrNotRemoved) { // they are an administrator's, and do nothing now
 		return nil

@@ -62,7 +62,7 @@ func (m *move) cutOver() {
 	m.sink.stop()
 	m.producer.stop()
 	m.run("sequences")
-	m.run("verify")
+	m.run("verify", "--ready")
 }
 
 // killDuringTheSnapshot holds each process up in its part of the first snapshot, and kills it there.
