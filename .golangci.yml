@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [brokers, chaos, upgrade]
+  build-tags: [brokers, chaos, django, upgrade]
 
 linters:
   default: standard

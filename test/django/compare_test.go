@@ -1,3 +1,5 @@
+//go:build django
+
 package django
 
 import (

@@ -164,7 +164,7 @@ BEGIN
   FOR p IN
     SELECT pubname, puballtables OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid AND prrelid = ANY (path)) AS has,
       EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid AND prrelid = relation) AS lists,
-      NOT root.extension AND unbottle.ddl_matches(patterns -> 'include', root.nspname, root.relname)
+      NOT root.extension AND root.nspname <> 'pg_catalog' AND unbottle.ddl_matches(patterns -> 'include', root.nspname, root.relname)
         AND NOT unbottle.ddl_matches(patterns -> 'exclude', root.nspname, root.relname) AS wants
     FROM unbottle.ddl_publications JOIN pg_publication b ON pubname = publication WHERE c.logged ORDER BY 1
   LOOP

@@ -84,7 +84,7 @@ func (s Selection) Matches(name unbottle.TableName) bool {
 }
 
 func (s Selection) excludes(name unbottle.TableName) bool {
-	return name.Schema == ownSchema || slices.ContainsFunc(s.exclude, func(p pattern) bool { return p.matches(name) })
+	return name.Schema == ownSchema || name.Schema == "pg_catalog" || slices.ContainsFunc(s.exclude, func(p pattern) bool { return p.matches(name) })
 }
 
 // names reports whether a table is chosen by its very name.

@@ -65,7 +65,7 @@ func replayOf(e *capture.Event, statement sqltext.Statement) wire.Replay {
 		r.SQL = []string{e.Create}
 	case e.Tag == "DROP OWNED":
 		r.SQL, r.Disowned = drops(e, true), r.Roles
-	case slices.Contains([]string{"DROP TABLE", "DROP VIEW", "DROP MATERIALIZED VIEW", "DROP SEQUENCE", "DROP INDEX"}, e.Tag):
+	case slices.Contains([]string{"DROP TABLE", "DROP VIEW", "DROP MATERIALIZED VIEW", "DROP SEQUENCE", "DROP INDEX", "DROP FUNCTION"}, e.Tag):
 		r.SQL = drops(e, last.Is("CASCADE"))
 	case e.Tag == "CREATE INDEX" && tokens.Has("INDEX", "CONCURRENTLY"):
 		r.SQL[0] = statement.Without(tokens[tokens.Index("CONCURRENTLY")])
@@ -91,8 +91,8 @@ func replayOf(e *capture.Event, statement sqltext.Statement) wire.Replay {
 // notDropped matches what goes with something else, or was never carried.
 var notDropped = regexp.MustCompile(`column$|constraint$|^default |^large object$|^event trigger$`)
 
-// drops leaves out temporary objects, and allows for an index that a failed build left on
-// the source alone. For DROP OWNED it is what went there, whoever owns it on the target.
+// drops leaves out temporary objects, and allows for what the source alone has: an index that a
+// failed build left, or a function of a temporary type. For DROP OWNED it is what went there, whoever owns it on the target.
 func drops(e *capture.Event, cascade bool) (statements []string) {
 	together := map[string]int{}
 	for _, drop := range e.Drops {

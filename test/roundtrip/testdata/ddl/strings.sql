@@ -26,4 +26,4 @@ CREATE TEMP TABLE pattern (id int PRIMARY KEY, n int DEFAULT 1 CHECK (n > 0));
 CREATE TABLE after_pattern (LIKE pattern INCLUDING ALL);
 CREATE FUNCTION into_pattern() RETURNS void LANGUAGE sql AS 'INSERT INTO pattern VALUES (1)';
 CREATE FUNCTION of_pattern() RETURNS pattern LANGUAGE sql AS 'SELECT 1, 1';
-DROP TABLE pattern CASCADE;
+DROP FUNCTION of_pattern;
