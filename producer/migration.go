@@ -28,7 +28,11 @@ type migration struct {
 	// last is the event whose rows may follow, and emptied has the encoders for those.
 	last    *capture.Event
 	emptied map[uint32]*encode.Table
+	// recent has the last transactions that had DDL.
+	recent []uint32
 }
+
+const recentMigrations = 64
 
 // event takes a change of the table of events.
 func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
@@ -36,11 +40,13 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 	if m.Kind != pgsource.Insert {
 		return nil
 	}
-	if st.backfills.schema.outdate(); !s.tables.Told() {
-		return nil
-	}
 	row, err := capture.ParseRow(m.New)
+	if err != nil || row.Event != nil && row.Event.Tag != "REFRESH MATERIALIZED VIEW" && row.Event.Tag != "REINDEX" {
+		st.backfills.schema.outdate()
+	}
 	switch {
+	case !s.tables.Told():
+		return nil
 	case errors.Is(err, wire.ErrNewerFormat):
 		return err
 	case err != nil:
@@ -52,6 +58,8 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 	if change.Replay.Gap != "" {
 		s.log.Error("a statement cannot be repeated, so mirrors of the schema will stop at it", "command", change.Command, "lsn", st.commit.LSN, "reason", change.Replay.Gap)
 	}
+	change.Replay.Raced = slices.ContainsFunc(st.migration.recent, func(xid uint32) bool { return !row.Event.Saw(xid) })
+	statement.Commit = st.commit.LSN
 	outcome := s.tables.Follow(row.Event, statement)
 	st.migration.touched = st.migration.touched || len(row.Event.Relations)+len(row.Event.Dropped)+len(row.Event.Uses) > 0 || row.Event.Fault != ""
 	if err := st.addSchemaChange(change, outcome); err != nil {
@@ -168,6 +176,7 @@ func (st *streamer) endMigration(ctx context.Context) (*wire.Migration, error) {
 	ended.Commit, ended.Changes = st.commit, m.changes.Take()
 	s.meter.update(func(stats *Stats) { stats.SchemaChanges += m.count })
 	m.finder, m.count, m.touched, m.last, m.emptied = recipe.Finder{}, 0, false, nil, nil
+	m.recent = append(m.recent[max(0, len(m.recent)-recentMigrations):], st.commit.XID)
 	st.out.sequences.repeat()
 	return ended, nil
 }

@@ -59,6 +59,7 @@ func (d *schemaDumps) outdate() {
 	if d.running != nil {
 		d.cancel()
 		<-d.running
+		d.notBefore = time.Now().Add(min(time.Duration(d.tries)*blockedEvery, time.Second))
 	}
 	d.running, d.done, d.failures = nil, nil, 0
 }

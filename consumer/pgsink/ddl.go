@@ -115,7 +115,7 @@ func (p *pipeline) beginSchemaChanges(ctx context.Context, txn *unbottle.Transac
 	if err != nil || !exists {
 		return errorStop(err)
 	}
-	p.log.Info("the target has a schema already; checking it against the snapshot's", "lsn", txn.LSN)
+	p.log.Warn("the target has a schema already, so its tables, types and functions are only checked; `unbottle verify --schema` compares the rest", "lsn", txn.LSN)
 	p.schema.next = last
 	p.pending.midway = true
 	return p.replayBefore(ctx, txn, math.MaxInt64)
@@ -159,6 +159,10 @@ func (p *pipeline) replay(ctx context.Context, txn *unbottle.Transaction, index 
 		err = p.schema.session.Apply(ctx, change)
 	}
 	if refusal, refused := errors.AsType[*replay.Refusal](err); refused {
+		if index > 0 && txn.XID != 0 {
+			refusal.Hint = strings.TrimPrefix(refusal.Hint+"; the transaction's earlier statements, from "+idOf(txn, 0)+
+				" on, are rolled back too, so any that you make by hand must be skipped as well", "; ")
+		}
 		return retry.Permanent(&ReplayError{
 			ID: id, LSN: txn.LSN, XID: txn.XID, Command: source.Command, Statement: source.Statement, Role: source.Role,
 			Reason: refusal.Reason, hint: refusal.Hint, err: refusal.Err,

@@ -126,7 +126,7 @@ func (a *app) printTriggers(ctx context.Context, cfg producer.Config) error {
 	if !cfg.DDL {
 		return usagef("--print-sql prints what --ddl installs: pass both")
 	}
-	conn, err := pgdial.Connect(ctx, "source", cfg.Source)
+	conn, err := pgdial.Connect(ctx, "source", cfg.Source, pgdial.Reading)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,14 @@ func (a *app) printTriggers(ctx context.Context, cfg producer.Config) error {
 	if err := conn.QueryRow(ctx, "SELECT current_user").Scan(&role); err != nil {
 		return err
 	}
-	_, err = fmt.Fprint(a.stdout, capture.Script(role))
+	installed, err := capture.Inspect(ctx, conn, "")
+	script := capture.Script(role)
+	if err != nil {
+		return err
+	} else if len(installed.Faults) == 0 { // installing them anew would stop the namespaces that use them
+		script = "-- The triggers are installed.\n" + capture.Grant(role) + "\n"
+	}
+	_, err = fmt.Fprint(a.stdout, script)
 	return err
 }
 

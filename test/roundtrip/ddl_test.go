@@ -391,3 +391,30 @@ func TestOwnersAndGrantsAreFollowed(t *testing.T) {
 	_, err = app.Exec(t.Context(), "INSERT INTO unbottle.ddl (body) VALUES ('{}')")
 	require.ErrorContains(t, err, "check constraint")
 }
+
+func TestSessionsThatOverlap(t *testing.T) {
+	t.Parallel()
+	tr := tripBetween(t, testenv.DatabaseOn(t, testenv.Postgres(t, map[string]string{"max_prepared_transactions": "1"})), testenv.TargetDatabase(t))
+	tr.cfg.DDL, tr.cfg.Keyless = true, producer.KeylessFull
+	tr.source.Exec(t, `CREATE TYPE mood AS ENUM ('cross'); CREATE TABLE t (id int PRIMARY KEY, m mood)`)
+	tr.produce()
+	tr.source.Exec(t, "CREATE TABLE keyless (id int NOT NULL); INSERT INTO keyless VALUES (1)")
+	slow := tr.source.Connect(t)
+	around := func(before, meanwhile, after string) {
+		t.Helper()
+		_, err := slow.Exec(t.Context(), before)
+		tr.must(err)
+		tr.source.Exec(t, meanwhile)
+		_, err = slow.Exec(t.Context(), after)
+		tr.must(err)
+	}
+	around("BEGIN; INSERT INTO t VALUES (1, 'cross')", "ALTER TYPE mood RENAME VALUE 'cross' TO 'angry'", "COMMIT")
+	around("BEGIN; ALTER TABLE t ADD n int", "ALTER TYPE mood RENAME TO temper", "COMMIT")
+	around("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1", "ALTER TABLE keyless ADD PRIMARY KEY (id), ADD n int",
+		"ALTER TABLE keyless DROP CONSTRAINT keyless_pkey; UPDATE keyless SET n = 1; COMMIT")
+	around("BEGIN ISOLATION LEVEL SERIALIZABLE; CREATE TABLE a (n int)", "BEGIN ISOLATION LEVEL SERIALIZABLE; CREATE TABLE b (n int); COMMIT", "CREATE TABLE c (n int); COMMIT")
+	around("CREATE TEMP TABLE p (n int DEFAULT 1)", "", "SELECT")
+	around("BEGIN; CREATE TABLE pp (p int); PREPARE TRANSACTION 'x'", "COMMIT PREPARED 'x'", "SELECT")
+	tr.source.Exec(t, "ALTER TABLE t ADD absent text DEFAULT nullif(current_setting('application_name'), 'psql')")
+	tr.follow()
+}

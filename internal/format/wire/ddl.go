@@ -80,6 +80,8 @@ type Replay struct {
 	// Objects are as the source's catalog had them afterwards, printed by Postgres Major.
 	Objects []Object `json:"objects,omitempty"`
 	Major   int      `json:"major,omitempty"`
+	// Raced is set if they may lack what other DDL did that committed first.
+	Raced bool `json:"raced,omitempty"`
 	// Restates names the kinds of part that SQL may not get right, and that are then to
 	// be taken from the objects' shapes.
 	Restates []string `json:"restates,omitempty"`
@@ -89,7 +91,7 @@ type Replay struct {
 type Fill struct {
 	Table  unbottle.TableName `json:"table"`
 	Column string             `json:"column"`
-	Value  string             `json:"value"`
+	Value  *string            `json:"value"` // nil for NULL
 }
 
 // Object is a thing in the catalog. Type, Names and Args are for pg_get_object_address.

@@ -23,7 +23,7 @@ var (
 		}},
 		Replay: Replay{
 			Gap: "why", Skipped: "why not", SQL: []string{"SELECT"}, Settings: map[string]string{"search_path": "public"}, Roles: []string{"app"},
-			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []Fill{{migrated, "n", "1"}},
+			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []Fill{{migrated, "n", new("1")}},
 			Objects: []Object{{"table", []string{"public", "orders"}, []string{"x"}, "public.orders", true, map[string]string{"column n": "integer"}}},
 			Major:   15, Restates: []string{"default"},
 		},

@@ -127,6 +127,8 @@ type Storage struct {
 	Types map[uint32]StoredType `json:"types,omitempty"`
 	// LostTypesAt is where a column had been dropped whose type may have been altered first.
 	LostTypesAt unbottle.LSN `json:"lost_types_at,omitzero"`
+	// ReprintedAt is the last commit whose DDL, as the triggers told, changed how some of its values print.
+	ReprintedAt unbottle.LSN `json:"reprinted_at,omitzero"`
 }
 
 // StoredLeaf is a relation that holds rows.

@@ -1,5 +1,5 @@
 // Package capture installs, checks and removes the event triggers that log a source's DDL,
-// and reads their events. install.sql has the triggers. One installation serves all of a
+// and reads their events. The SQL files have the triggers. One installation serves all of a
 // database's namespaces.
 package capture
 
@@ -27,13 +27,25 @@ var Settings = []string{
 	"default_table_access_method", "default_toast_compression", "default_text_search_config",
 }
 
-//go:embed install.sql
-var template string
+var (
+	//go:embed install.sql
+	installSQL string
+	//go:embed tables.sql
+	tablesSQL string
+	//go:embed events.sql
+	eventsSQL string
+)
 
 // Script returns the SQL that installs the triggers, or installs them anew, for a producer
 // with this role.
 func Script(role string) string {
-	return strings.NewReplacer("{{shape}}", shape.SQL, "{{settings}}", "{"+strings.Join(Settings, ",")+"}", "{{role}}", pgdial.Quote(role)).Replace(template)
+	whole := strings.NewReplacer("{{tables}}", tablesSQL, "{{events}}", eventsSQL).Replace(installSQL)
+	return strings.NewReplacer("{{shape}}", shape.SQL, "{{settings}}", "{"+strings.Join(Settings, ",")+"}", "{{grant}}", Grant(role)).Replace(whole)
+}
+
+// Grant returns the SQL that lets a producer with this role use triggers that are installed.
+func Grant(role string) string {
+	return "GRANT EXECUTE ON FUNCTION unbottle.ddl_register(name, jsonb) TO " + pgdial.Quote(role) + ";"
 }
 
 // RemovalScript removes the triggers and all that they use.
@@ -145,8 +157,7 @@ func Install(ctx context.Context, conn *pgx.Conn, role string, dryRun bool) (ins
 	in, err := Inspect(ctx, conn, "")
 	if err != nil || len(in.Faults) == 0 {
 		if err == nil && !in.MayRegister {
-			err = retry.Permanentf("role %q may not use the event triggers: run GRANT USAGE ON SCHEMA unbottle TO PUBLIC; "+
-				"GRANT EXECUTE ON FUNCTION unbottle.ddl_register TO %s", role, pgdial.Quote(role))
+			err = retry.Permanentf("role %q may not use the event triggers: run GRANT USAGE ON SCHEMA unbottle TO PUBLIC; %s", role, Grant(role))
 		}
 		return false, err
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
@@ -41,6 +42,8 @@ type Event struct {
 	// Types are the kinds of object that it concerns.
 	Types   []string      `json:"types"`
 	Objects []wire.Object `json:"objects"`
+	// Snapshot is the one under which it read the catalog.
+	Snapshot string `json:"snapshot"`
 	// Drops are the objects that a DROP names, but for temporary ones. Dropped has every table that went.
 	Drops   []Drop   `json:"drops"`
 	Dropped []uint32 `json:"dropped"`
@@ -143,6 +146,17 @@ func (e *Event) Relation(oid uint32) *Relation {
 		return e.Relations[i]
 	}
 	return nil
+}
+
+// Saw reports whether its snapshot had a transaction that has committed.
+func (e *Event) Saw(xid uint32) bool {
+	for i, text := range strings.FieldsFunc(e.Snapshot, func(r rune) bool { return r == ':' || r == ',' }) {
+		full, _ := strconv.ParseUint(text, 10, 64) // Postgres has printed it
+		if isNext := i == 1; isNext && int32(xid-uint32(full)) >= 0 || i > 1 && uint32(full) == xid {
+			return false
+		}
+	}
+	return true
 }
 
 // Row is a new row of the table of events: an event, or else some Rows of the table RowsOf.

@@ -191,3 +191,11 @@ func Quote(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
 // Literal quotes a string constant, for statements that take no parameters.
 func Literal(text string) string { return "'" + strings.ReplaceAll(text, "'", "''") + "'" }
+
+// LiteralOrNull is Literal, or NULL for nil.
+func LiteralOrNull(text *string) string {
+	if text == nil {
+		return "NULL"
+	}
+	return Literal(*text)
+}

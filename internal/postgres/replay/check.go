@@ -38,7 +38,9 @@ func (s *Session) check(ctx context.Context, c Change) error {
 	if len(found) > shownDifferences {
 		found = append(found[:shownDifferences], fmt.Sprintf("and %d more", len(found)-shownDifferences))
 	}
-	if len(found) > 0 {
+	if len(found) > 0 && c.Raced {
+		c.Log.Warn("the target differs from what the source showed while other DDL was under way; `unbottle verify --schema` tells whether it really does", "differences", found)
+	} else if len(found) > 0 {
 		return &Refusal{Reason: "afterwards the target differs from the source in " + strings.Join(found, "; ")}
 	}
 	return s.setPath(ctx, s.usual["search_path"])

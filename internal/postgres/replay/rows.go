@@ -35,7 +35,7 @@ func (s *Session) fill(ctx context.Context, c Change, widths []int32) error {
 		err := s.conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_catalog.pg_attribute WHERE attrelid = pg_catalog.to_regclass($1) AND attname = $2::text::name
 			AND attnum > $3::int4 AND pg_catalog.array_to_string(attmissingval, '') IS DISTINCT FROM $4)`, quote(fill.Table), fill.Column, widths[i], fill.Value).Scan(&differs)
 		if err == nil && differs {
-			err = s.quietly(ctx, fill.Table, "UPDATE ONLY "+quote(fill.Table)+" SET "+pgdial.Quote(fill.Column)+" = "+pgdial.Literal(fill.Value))
+			err = s.quietly(ctx, fill.Table, "UPDATE ONLY "+quote(fill.Table)+" SET "+pgdial.Quote(fill.Column)+" = "+pgdial.LiteralOrNull(fill.Value))
 		}
 		if err != nil {
 			return err

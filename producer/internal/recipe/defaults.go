@@ -20,7 +20,7 @@ func withSourceValues(statement sqltext.Statement, fills []capture.Fill) string 
 		column, value := addedDefault(clause)
 		i := slices.IndexFunc(fills, func(f capture.Fill) bool { return f.Column == column })
 		if i >= 0 && slices.ContainsFunc(value, mayVary) {
-			text = text[:value[0].At] + pgdial.Literal(fills[i].Value) + text[value[len(value)-1].End():]
+			text = text[:value[0].At] + pgdial.LiteralOrNull(fills[i].Value) + text[value[len(value)-1].End():]
 		}
 	}
 	return text

@@ -66,7 +66,7 @@ func TestOnlyAColumnsOwnValueIsConverted(t *testing.T) {
 }
 
 func TestADefaultThatVariesGivesWayToTheSourcesValue(t *testing.T) {
-	fills := []capture.Fill{{Fill: wire.Fill{Column: "a", Value: "it's"}}, {Fill: wire.Fill{Column: "B", Value: "2"}}}
+	fills := []capture.Fill{{Fill: wire.Fill{Column: "a", Value: new("it's")}}, {Fill: wire.Fill{Column: "B", Value: new("2")}}}
 	for clauses, want := range map[string]string{
 		`ADD a text DEFAULT f(1, NULL) || 'x' NOT NULL, ADD COLUMN "B" date DEFAULT current_date`: `ADD a text DEFAULT 'it''s' NOT NULL, ADD COLUMN "B" date DEFAULT '2'`,
 		`ADD a text DEFAULT 'x', ALTER "B" SET DEFAULT now()`:                                     "",

@@ -13,7 +13,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 )
 
-// Statement is what only a statement's text tells.
+// Statement is what the triggers do not tell of one.
 type Statement struct {
 	// Converts is set if it gives columns no values but their own, in other types.
 	Converts bool
@@ -22,6 +22,8 @@ type Statement struct {
 	RenamesLabel  bool
 	// Labels has the old and the new one, if they could be read.
 	Labels []string
+	// Commit is that of its transaction.
+	Commit unbottle.LSN
 }
 
 // Outcome is what a statement did.
@@ -326,7 +328,7 @@ func (f *follower) addColumn(live wire.LiveTable, root *capture.Relation, c capt
 	name := live.Table
 	effect := unbottle.Effect{Kind: unbottle.ColumnAdded, Table: name, Column: c.Name, Type: c.TypeName}
 	if i := slices.IndexFunc(f.event.Fills, func(fill capture.Fill) bool { return fill.Root == root.OID && fill.Column == c.Name }); i >= 0 {
-		effect.Value = &f.event.Fills[i].Value
+		effect.Value = f.event.Fills[i].Value
 	}
 	f.noteAltered(name)
 	switch reused := slices.ContainsFunc(slices.Collect(maps.Values(before)), func(old wire.StoredColumn) bool { return old.Name == c.Name }); {
@@ -370,6 +372,7 @@ func (f *follower) followTypes() {
 		effect := unbottle.Effect{Kind: unbottle.CompositeAltered, Table: live.Table, Column: use.Column}
 		switch labels := f.statement.Labels; {
 		case !isLive:
+			continue
 		case labels != nil:
 			effect.Kind, effect.From, effect.To = unbottle.LabelRenamed, labels[0], labels[1]
 			f.changeUnlogged(effect)
@@ -377,7 +380,11 @@ func (f *follower) followTypes() {
 			f.goStale(live.Table, "a label that it uses was renamed")
 		case f.statement.AddsAttribute || f.event.DropsAttributes:
 			f.changeUnlogged(effect)
+		default:
+			continue
 		}
+		live.Storage.ReprintedAt = f.statement.Commit
+		f.put(live)
 	}
 }
 

@@ -159,6 +159,10 @@ func (t *Tables) Rows(r *Route, m *pgsource.Message, commit unbottle.LSN) (befor
 	if m.Kind != pgsource.Insert && len(r.Key) == 0 && (before == nil || m.KeyOnly) {
 		t.goStale(r.Table.Table, "it was changed under a key that is not published")
 	}
+	// Altering a type does not wait for those who are writing its values.
+	if at := r.Table.Storage.ReprintedAt; m.At < at && at < commit {
+		t.goStale(r.Table.Table, "it was being written to while a type within it was altered")
+	}
 	for _, check := range r.checks {
 		if commit < check.until && (!check.passes(before) || !check.passes(after)) {
 			t.report(r.Table.Table, rewrite(fmt.Sprintf("a type within column %q may have been altered since it was written", r.Columns[check.column].Name)))

@@ -21,7 +21,7 @@ func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt un
 		OID: table.OID, Attributes: len(table.Root.Attributes), Definition: definition(table),
 		Leaves: map[uint32]wire.StoredLeaf{}, Columns: map[int16]wire.StoredColumn{},
 		Key: table.Key, KeyWriter: table.Root.KeyMadeBy, KeySettledAt: was.KeySettledAt,
-		DropsSettledAt: was.DropsSettledAt, Whole: wholeMembership(table),
+		DropsSettledAt: was.DropsSettledAt, ReprintedAt: was.ReprintedAt, Whole: wholeMembership(table),
 	}
 	for _, leaf := range table.Leaves {
 		stored := storedLeaf(leaf)
