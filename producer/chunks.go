@@ -6,6 +6,7 @@ package producer
 import (
 	"cmp"
 	"context"
+	"crypto/cipher"
 	"fmt"
 	"slices"
 	"time"
@@ -38,6 +39,7 @@ type chunks struct {
 	tables map[unbottle.TableName]openTable
 	jobs   map[*backfill.Read]*job
 	shelf  *spool.File // for queued keys
+	seal   cipher.AEAD // for the same, which may be hidden
 
 	rows encode.Rows
 	// seq rises from epoch to epoch too, or ordinary readers would take rows for repeats.
@@ -81,14 +83,23 @@ func (c *chunks) close() {
 
 func (c *chunks) shelve(keys []byte) (fetch func() ([]byte, error), err error) {
 	if c.shelf == nil {
+		if c.seal, err = newSeal(); err != nil {
+			return nil, err
+		}
 		if c.shelf, err = spool.Create(c.session.cfg.SpillDir); err != nil {
 			return nil, err
 		}
 	}
-	file, from := c.shelf, c.shelf.Size()
-	err = file.Append(keys)
+	file, seal, from := c.shelf, c.seal, c.shelf.Size()
+	err = file.Append(seal.Seal(nil, nil, keys, nil))
 	to := file.Size()
-	return func() ([]byte, error) { return file.Reader(from, to).Next() }, err
+	return func() ([]byte, error) {
+		sealed, err := file.Reader(from, to).Next()
+		if err != nil {
+			return nil, err
+		}
+		return seal.Open(nil, nil, sealed, nil)
+	}, err
 }
 
 func (c *chunks) clearShelf() {

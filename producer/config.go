@@ -36,6 +36,15 @@ type Config struct {
 	// which * and ? are wildcards and the schema defaults to public. No Tables
 	// means all of them.
 	Tables, Exclude []string
+	// ExcludeColumns leaves columns out, by patterns such as users.ssn or "*.*.email".
+	// HashColumns replaces their values by text: the HMAC-SHA-256 of the value's own
+	// text under HashKey, in hexadecimal. NULL stays NULL, and HashKey needs 16 bytes
+	// or more. A column stays hidden if it is renamed. Neither goes with DDL.
+	ExcludeColumns, HashColumns []string
+	HashKey                     string
+	// RevealColumns lists earlier patterns of those two that are given up. A pattern
+	// that is merely missing stops the producer.
+	RevealColumns []string
 	// Publication names an existing publication to follow, with its column lists
 	// and row filters. By default the producer makes and keeps its own.
 	Publication string

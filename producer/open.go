@@ -33,6 +33,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	s.plan, err = startup.Decide(startup.Asked{
 		Namespace: s.cfg.Namespace, Source: source, Publication: s.policy.Publication, OwnsPublication: s.policy.OwnsPublication,
 		SingleTopic: s.cfg.Layout == LayoutSingle, DDL: s.cfg.DDL, MayReseed: s.cfg.Reseed,
+		HashKeyID: s.hiding.KeyID(),
 	}, found)
 	if err != nil {
 		return err
@@ -41,6 +42,10 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 		s.log.Warn("reseeding the namespace", "reason", s.plan.Reason)
 	}
 	if err := s.checkReady(ctx, framer); err != nil {
+		return err
+	}
+	hidden, err := s.recallHidden(ctx)
+	if err != nil {
 		return err
 	}
 
@@ -66,6 +71,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 	s.tables = tables.New(s.open, tables.Options{
 		Selection: s.policy.Selection, Patterns: wire.Patterns{Tables: s.cfg.Tables, Exclude: s.cfg.Exclude},
 		Role: s.server.Role, IgnoreRewrites: s.cfg.OnRewrite == RewriteWarn, DDL: s.cfg.DDL, CopyRewrites: s.cfg.OnRewrite == RewriteCopy,
+		Hidden: hidden,
 	})
 	s.catalog = catalogwatch.New(s.source.Conn, s.server, s.policy, s.tables, s.log)
 	if s.cfg.DDL {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
@@ -23,6 +24,7 @@ var ErrCannotResume = startup.ErrCannotResume
 type Producer struct {
 	cfg    Config
 	policy pgcatalog.Policy
+	hiding hidden.Rules
 	framer *topics.Framer
 	meter  meter
 	// hasPublished is set once the marks have been this source's own.
@@ -33,15 +35,16 @@ type Producer struct {
 func New(cfg Config) (*Producer, error) {
 	cfg = cfg.withDefaults()
 	policy, policyErr := cfg.policy()
+	hiding, hidingErr := cfg.hiding()
 	framer, framerErr := topics.NewFramer(cfg.SchemaRegistry, cfg.SchemaRegistryTLS, cfg.Layout == LayoutSingle)
 	registered, registryErr := regwriter.New(cfg.registry())
 	if registryErr == nil {
 		registered.Close()
 	}
-	if err := errors.Join(cfg.validate(), policyErr, framerErr, registryErr); err != nil {
+	if err := errors.Join(cfg.validate(), policyErr, hidingErr, framerErr, registryErr); err != nil {
 		return nil, err
 	}
-	return &Producer{cfg: cfg, policy: policy, framer: framer}, nil
+	return &Producer{cfg: cfg, policy: policy, hiding: hiding, framer: framer}, nil
 }
 
 // Run publishes until ctx ends, and then returns its error. It waits while
@@ -81,7 +84,7 @@ func (p *Producer) Run(ctx context.Context) error {
 
 // runSession runs one epoch. broken is why the last could not resume, if it could not.
 func (p *Producer) runSession(ctx context.Context, connected func(), broken error) error {
-	s := &session{cfg: p.cfg, policy: p.policy, meter: &p.meter, log: p.cfg.Logger}
+	s := &session{cfg: p.cfg, policy: p.policy, hiding: p.hiding, meter: &p.meter, log: p.cfg.Logger}
 	defer s.close()
 	if err := s.connect(ctx, p.framer); err != nil {
 		return err

@@ -67,7 +67,7 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 			return nil, err
 		}
 	}
-	r.encoder, err = s.schemas.Store(ctx, table, r.route.Table)
+	r.encoder, err = s.encoderFor(ctx, table, r.route.Table, r.route.Columns)
 	if err != nil || !r.route.New {
 		return r, err
 	}
@@ -93,7 +93,16 @@ func (s *session) storeSchemas(ctx context.Context, described tables.Described) 
 	if err != nil {
 		return nil, err
 	}
-	return s.schemas.Store(ctx, table, described.Table)
+	return s.encoderFor(ctx, table, described.Table, described.Source.Columns)
+}
+
+// encoderFor stores a table's schemas, and returns the encoder for rows with these columns.
+func (s *session) encoderFor(ctx context.Context, table *unbottle.Table, live wire.LiveTable, columns []pgcatalog.Column) (*encode.Table, error) {
+	encoder, err := s.schemas.Store(ctx, table, live)
+	if err != nil {
+		return nil, err
+	}
+	return encoder.Hiding(columns, s.hiding.Key()), nil
 }
 
 func (s *session) describe(ctx context.Context, described tables.Described) (*unbottle.Table, error) {

@@ -13,6 +13,7 @@ import (
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdump"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
@@ -37,6 +38,7 @@ import (
 type session struct {
 	cfg    Config
 	policy pgcatalog.Policy
+	hiding hidden.Rules
 	meter  *meter
 	log    *slog.Logger
 
@@ -70,6 +72,7 @@ func (s *session) connect(ctx context.Context, framer *topics.Framer) (err error
 	if s.source, err = pgsource.Connect(ctx, s.cfg.Source); err != nil {
 		return err
 	}
+	s.source.HidesColumns = s.hiding.Any()
 	if s.server, err = checkServer(ctx, s.source); err != nil {
 		return err
 	}
@@ -224,6 +227,8 @@ func (s *session) logEvents() {
 				"table", event.Table, "reason", event.Reason)
 		case tables.Abandoned:
 			s.log.Info("a table's backfill is abandoned", "table", event.Table, "reason", event.Reason)
+		case tables.Discarded:
+			s.log.Warn("changes to a table are discarded, and a snapshot replaces it", "table", event.Table, "reason", event.Reason)
 		case tables.LeftOut:
 			s.log.Warn("a table is left out", "table", event.Table, "reason", event.Reason)
 		case tables.Removed:

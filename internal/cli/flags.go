@@ -42,8 +42,8 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 	return err
 }
 
-// neverEmpty are the flags where nothing would mean every table or the default database.
-var neverEmpty = []string{"source", "target", "registry", "namespace", "tables", "publication", "set"}
+// neverEmpty are the flags where nothing would mean every table, every column or the default database.
+var neverEmpty = []string{"source", "target", "registry", "namespace", "tables", "publication", "set", "exclude-columns", "hash-columns"}
 
 // refuseEmpty catches a shell variable that was not set.
 func refuseEmpty(flags *pflag.FlagSet) error {

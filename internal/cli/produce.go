@@ -103,6 +103,8 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.Var(&where.brokers, "brokers", "Kafka `addresses`, which consumers then find in the registry")
 	requireFlags(command, "source", "brokers")
 	selectionFlags(flags, &cfg.Tables, &cfg.Exclude, &cfg.Publication)
+	hidingFlags(flags, &cfg.ExcludeColumns, &cfg.HashColumns, &cfg.HashKey)
+	revealFlag(flags, &cfg.RevealColumns)
 	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.BoolVar(&cfg.DDL, "ddl", false, "carry the schema and every migration too; installs event triggers in the source, and needs pg_dump")

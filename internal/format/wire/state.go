@@ -41,6 +41,8 @@ type State struct {
 	Capture *Capture `json:"capture,omitempty"`
 	// Patterns are those that Tables fulfil. The first release did not store them.
 	Patterns *Patterns `json:"patterns,omitempty"`
+	// Hidden is set while columns are excluded or hashed.
+	Hidden *Hidden `json:"hidden,omitempty"`
 	// NextRequest is the first offset of _requests that has not been taken up. Those
 	// before it are served, or are owed as Requested or Restating.
 	NextRequest int64                `json:"next_request"`
@@ -154,6 +156,8 @@ type StoredColumn struct {
 	// release did not store it, nor any other field that may be omitted here.
 	Writer    string       `json:"writer,omitempty"`
 	SettledAt unbottle.LSN `json:"settled_at,omitzero"`
+	// Hiding is "excluded" or "hashed" if consumers do not have its values.
+	Hiding string `json:"hiding,omitempty"`
 	// Modifier and Dropped are set if the namespace carries DDL.
 	Modifier int32 `json:"modifier,omitempty"`
 	Dropped  bool  `json:"dropped,omitempty"`

@@ -32,6 +32,8 @@ func (m *Mark) lowestVersion() int {
 	case version == 0:
 	case m.Migration != nil:
 		return 3
+	case m.State != nil && m.State.Hidden != nil: // an earlier producer would publish those columns
+		return 3
 	case m.usesBackfills():
 		return 2
 	}

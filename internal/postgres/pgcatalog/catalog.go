@@ -78,6 +78,9 @@ type Attribute struct {
 	HasMissing bool   // old rows take a default that is stored in the catalog
 	Dropped    bool
 	Readable   bool
+	Hiding     Hiding
+	// ComputedFrom has the columns that a generated one reads, from Postgres 15 on.
+	ComputedFrom []int16
 	// Transaction and Command last wrote its row. Command includes Transaction.
 	Transaction, Command string
 }
@@ -125,7 +128,10 @@ WHERE ` + userTables + ` AND n.nspname <> 'information_schema'`
 const attributesQuery = `
 SELECT a.attrelid, a.attnum, a.attname, a.atttypid, a.atttypmod, a.attlen, a.attgenerated::text, a.atthasmissing, a.attisdropped,
        coalesce(has_column_privilege(a.attrelid, a.attnum, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE'), true),
-       a.xmin::text, a.xmin::text || '.' || a.cmin::text
+       a.xmin::text, a.xmin::text || '.' || a.cmin::text,
+       CASE WHEN a.attgenerated <> '' THEN ARRAY(
+         SELECT d.refobjsubid::int2 FROM pg_attrdef f JOIN pg_depend d ON d.classid = 'pg_attrdef'::regclass AND d.objid = f.oid
+         WHERE f.adrelid = a.attrelid AND f.adnum = a.attnum AND d.refclassid = 'pg_class'::regclass AND d.refobjid = a.attrelid) END
 FROM pg_attribute a JOIN pg_class c ON c.oid = a.attrelid
 WHERE ` + userTables + ` AND a.attnum >= -1 ORDER BY a.attrelid, a.attnum`
 
@@ -195,7 +201,7 @@ func (c *Catalog) readAttributes(ctx context.Context, conn *pgx.Conn) error {
 	rows, _ := conn.Query(ctx, attributesQuery)
 	_, err := pgx.ForEachRow(rows, []any{
 		&oid, &a.Number, &a.Name, &a.Type.OID, &a.Type.Modifier, &a.Length, &a.Generated, &a.HasMissing, &a.Dropped,
-		&a.Readable, &a.Transaction, &a.Command,
+		&a.Readable, &a.Transaction, &a.Command, &a.ComputedFrom,
 	}, func() error {
 		if r := c.relations[oid]; r != nil && a.Number < 0 {
 			r.CreatedBy, r.PagesReadable = a.Command, a.Readable

@@ -36,6 +36,10 @@ FROM chain ORDER BY oid, modifier, depth DESC`
 func (types Types) Describe(
 	ctx context.Context, conn *pgx.Conn, name unbottle.TableName, columns []Column, key []string, fullIdentity bool,
 ) (*unbottle.Table, error) {
+	columns, err := Visible(name, columns, key)
+	if err != nil {
+		return nil, err
+	}
 	if err := types.learn(ctx, conn, columns); err != nil {
 		return nil, fmt.Errorf("look up the types of %s: %w", name, err)
 	}

@@ -37,6 +37,7 @@ type Column struct {
 	Type TypeRef
 	// Number is zero in a column of the stream, which does not send it.
 	Number int16
+	Hiding Hiding
 }
 
 // Leaf is a published relation that holds rows.
@@ -91,7 +92,7 @@ func (t *Table) chooseColumns(list []string, generated bool) {
 			published = slices.Contains(list, a.Name)
 		}
 		if published && !a.Dropped {
-			t.Columns = append(t.Columns, Column{a.Name, a.Type, a.Number})
+			t.Columns = append(t.Columns, Column{a.Name, a.Type, a.Number, a.Hiding})
 		}
 	}
 }

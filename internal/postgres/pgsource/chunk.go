@@ -46,6 +46,9 @@ func (r *ChunkReader) PID() uint32 { return pgdial.SessionOf(r.watched.Conn).PID
 func (r *ChunkReader) Read(ctx context.Context, chunk Chunk, started func(pgcatalog.Locked), rows io.Writer) error {
 	table := *chunk.Table // whose filters are this read's own
 	err := r.read(ctx, &table, chunk, started, rows)
+	if table.HidesColumns() {
+		withhold(err)
+	}
 	switch code := pgdial.Code(err); {
 	case err == nil:
 		return nil

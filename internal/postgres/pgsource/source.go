@@ -20,6 +20,8 @@ type Source struct {
 	// Conn is for short queries. It waits only briefly for locks, since the
 	// application's own statements would queue behind it.
 	Conn *pgx.Conn
+	// HidesColumns keeps values out of the errors of its streams.
+	HidesColumns bool
 
 	watched *pgdial.Watched
 	url     string

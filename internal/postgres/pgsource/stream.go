@@ -44,6 +44,7 @@ type Stream struct {
 	message   Message
 	confirmed atomic.Uint64
 	wake      chan struct{}
+	hides     bool
 }
 
 // Stream takes hold of a slot and starts at the slot's own position. When the
@@ -60,7 +61,7 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	if err != nil {
 		return nil, err
 	}
-	stream := &Stream{PID: pgdial.SessionOf(conn).PID, wake: make(chan struct{}, 1)}
+	stream := &Stream{PID: pgdial.SessionOf(conn).PID, wake: make(chan struct{}, 1), hides: s.HidesColumns}
 	defer func() {
 		if stream.conn == nil { // not hijacked
 			pgdial.Close(conn)
@@ -138,7 +139,11 @@ func (s *Stream) receive() ([]byte, error) {
 			if message.Code == "42704" && message.Where != "" { // raised while decoding
 				return nil, fmt.Errorf("%w: %w", ErrPublicationMissing, pgconn.ErrorResponseToPgError(message))
 			}
-			return nil, explainEncoding(pgconn.ErrorResponseToPgError(message))
+			refusal := pgconn.ErrorResponseToPgError(message)
+			if s.hides {
+				withhold(refusal)
+			}
+			return nil, explainEncoding(refusal)
 		case *pgproto3.NoticeResponse:
 			// Postgres 18 only warns, and drops the changes.
 			if message.Routine == "LoadPublications" {

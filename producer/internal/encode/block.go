@@ -35,6 +35,11 @@ type entry struct {
 
 // add encodes a change of t, which goes by that number.
 func (b block) add(t *Table, number int, c *rowcodec.Change) (block, error) {
+	if t.mask != nil {
+		masked := *c
+		masked.Before, masked.After = t.mask.apply(c.Before, c.After)
+		c = &masked
+	}
 	row := c.After
 	if row == nil {
 		row = c.Before

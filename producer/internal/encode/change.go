@@ -23,7 +23,7 @@ type Change struct {
 // overwrite the change's cells.
 func (t *Transaction) Add(table *Table, c Change) error {
 	for i := range c.Before {
-		if c.KeyOnly && !table.table.Columns[i].Key {
+		if c.KeyOnly && !slices.Contains(table.sourceKey, i) {
 			c.Before[i] = pgtext.Cell{}
 		} else if c.After != nil && c.After[i].Kind == unbottle.Absent {
 			c.After[i] = c.Before[i]
@@ -51,5 +51,5 @@ func (t *Transaction) Truncate(table *Table) error {
 }
 
 func (t *Table) keyChanged(before, after []pgtext.Cell) bool {
-	return slices.ContainsFunc(t.key, func(i int) bool { return !bytes.Equal(before[i].Text, after[i].Text) })
+	return slices.ContainsFunc(t.sourceKey, func(i int) bool { return !bytes.Equal(before[i].Text, after[i].Text) })
 }

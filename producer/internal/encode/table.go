@@ -34,6 +34,9 @@ type Table struct {
 	label string // in stamps
 	key   []int  // the key's columns
 	home  int32  // the partition for records that have no key
+	// mask is nil unless columns are hidden. sourceKey is key in the rows that it is given.
+	mask      *mask
+	sourceKey []int
 }
 
 // NewTable takes the table that codec was made for.
@@ -45,6 +48,7 @@ func NewTable(table *unbottle.Table, codec *rowcodec.Encoder, to Destination) *T
 			t.key = append(t.key, i)
 		}
 	}
+	t.sourceKey = t.key
 	return t
 }
 

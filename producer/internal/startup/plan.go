@@ -42,6 +42,7 @@ type Asked struct {
 	OwnsPublication bool
 	SingleTopic     bool
 	DDL             bool
+	HashKeyID       string
 	// MayReseed allows starting over where the stream cannot resume.
 	MayReseed bool
 }
@@ -144,6 +145,8 @@ func whyNotResume(asked Asked, found Found) error {
 			asked.Namespace, state.Source.Database, state.Source.SystemID, state.Source.OID, asked.Source.SystemID, asked.Source.OID)
 	case state.Slot != "" && state.Publication != asked.Publication:
 		return CannotResume("the namespace follows publication %q, not %q", state.Publication, asked.Publication)
+	case state.Slot != "" && state.Hidden.HasOtherKey(asked.HashKeyID):
+		return CannotResume("the namespace's columns are hashed with another key: give that one, unless every hash is to change")
 	case state.Capture != nil && !asked.DDL:
 		return CannotResume("the namespace carries DDL, and its mirrors would miss it: pass --ddl, unless that is to end")
 	}

@@ -29,6 +29,11 @@ func findGap(look Look, table *pgcatalog.Table, was wire.Storage) gap {
 	if reason := missedRows(look, table, was); reason != "" {
 		return gap{reason: reason}
 	}
+	for _, c := range table.Columns {
+		if before, known := was.Columns[c.Number]; known && before.Hiding != string(c.Hiding) {
+			return gap{reason: fmt.Sprintf("column %q is now %s", c.Name, cmp.Or(c.Hiding, "revealed"))}
+		}
+	}
 	return rewrite(cmp.Or(lostPartition(table, was), changedColumn(table, was), changedType(look.Catalog, table, was), changedFile(table, was)))
 }
 

@@ -52,6 +52,7 @@ func (t *Tables) Looks() int { return t.seen.number }
 func (t *Tables) AwaitsListing() bool { return len(t.seen.Joining) > 0 }
 
 func (t *Tables) see(look Look) {
+	t.markHidden(look.Catalog)
 	earlier := t.seen
 	t.seen = view{
 		Look: look, byOID: map[uint32]*pgcatalog.Table{}, firstSeen: map[uint32]unbottle.LSN{}, number: earlier.number + 1,

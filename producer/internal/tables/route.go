@@ -38,11 +38,16 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	if t.Told() {
 		return t.routeAsTold(sent)
 	}
+	columns, sure := t.hide(sent, commit)
 	route := t.tableOf(sent, commit)
 	if route == nil {
 		return nil
 	}
-	route.Columns, route.Key = sent.Columns, sent.Key
+	if !sure {
+		t.discardDoubtful(route.Table.Table)
+		return nil
+	}
+	route.Columns, route.Key = columns, sent.Key
 	name, stored := route.Table.Table, route.Table.Storage
 	table := t.seen.byOID[sent.OID]
 	if t.seen.Catalog.Relation(stored.OID) == nil {

@@ -44,7 +44,7 @@ func (t *Tables) describe(table *pgcatalog.Table, was wire.Storage, settledAt un
 		if altered && column.Writer != writer {
 			column.SettledAt = settledAt
 		}
-		now.Columns[c.Number] = wire.StoredColumn{Name: c.Name, Type: c.Type.OID, Writer: writer, SettledAt: column.SettledAt}
+		now.Columns[c.Number] = wire.StoredColumn{Name: c.Name, Type: c.Type.OID, Writer: writer, SettledAt: column.SettledAt, Hiding: string(c.Hiding)}
 	}
 	for _, a := range table.Root.Attributes {
 		if a.Dropped {

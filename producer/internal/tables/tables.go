@@ -15,6 +15,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
@@ -30,6 +31,8 @@ type Options struct {
 	// DDL has each snapshot of all tables wait for the schema, and the tables be Told from the
 	// first. CopyRewrites then still has such rows copied.
 	DDL, CopyRewrites bool
+	// Hidden is nil unless columns are excluded or hashed.
+	Hidden *hidden.Memory
 }
 
 // Tables is the namespace's state as the next mark will have it, beside the
@@ -82,6 +85,7 @@ const (
 	WentStale      EventKind = "stale"
 	RewriteIgnored EventKind = "rewritten"
 	Abandoned      EventKind = "abandoned"
+	Discarded      EventKind = "discarded"
 	Removed        EventKind = "removed"
 	LeftOut        EventKind = "left out"
 )
@@ -115,6 +119,7 @@ func New(from *wire.Mark, options Options) *Tables {
 	t.state.Restating = t.state.Restating || options.DDL && !t.Told() && !t.seeding
 	t.restate()
 	t.stateChanged, t.joining.changed = t.state.Restating != state.Restating, false
+	t.storeHidden()
 	return t
 }
 
