@@ -9,6 +9,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
@@ -22,6 +23,7 @@ type Exam struct {
 	Source, Target string
 	// Policy is the producer's. Its Publication is empty for the producer's own.
 	Policy              pgcatalog.Policy
+	Hiding              hidden.Rules
 	SingleTopic, Evolve bool
 	Topics              kafkaio.TopicOptions
 	// Sink, Replace and AcceptLoss are those of apply.

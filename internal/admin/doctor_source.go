@@ -59,6 +59,9 @@ func (e *examination) checkSource(ctx context.Context) (string, error) {
 			e.add(Warning, "%s is left out: %s", out.Table, out.Reason)
 		}
 	}
+	if err := e.checkHidden(ctx, catalog, policy, server); err != nil {
+		return "", err
+	}
 	types := pgcatalog.Types{}
 	var unpaged []string
 	for _, t := range policy.Candidates(catalog) {

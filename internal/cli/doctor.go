@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/unbottle/unbottle/internal/admin"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/producer"
 )
@@ -17,6 +18,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		where           cluster
 		exam            admin.Exam
 		tables, exclude []string
+		hiding          hidden.Options
 		acceptLoss      list
 		keyless         producer.Keyless
 		layout          producer.Layout
@@ -43,6 +45,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 				return usagef("%q is not a layout: choose per-table or single", layout)
 			}
 			if exam.Policy.Selection, err = pgcatalog.ParseSelection(tables, exclude); err != nil {
+				return usageError{err}
+			}
+			if exam.Hiding, err = hidden.Parse(hiding); err != nil {
 				return usageError{err}
 			}
 			if exam.Policy.AllTables && exam.Policy.Publication != "" {
@@ -72,6 +77,8 @@ produce: it has Kafka validate the very topics that would be created.`,
 	flags.StringVar(&exam.Target, "target", "", targetHelp)
 	command.MarkFlagsOneRequired("source", "brokers", "registry", "target")
 	selectionFlags(flags, &tables, &exclude, &exam.Policy.Publication)
+	hidingFlags(flags, &hiding.Exclude, &hiding.Hash, &hiding.Key)
+	revealFlag(flags, &hiding.Reveal)
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/verify"
@@ -43,6 +44,7 @@ func (a *app) verifyCommand() *cobra.Command {
 	var (
 		given   databases
 		options verify.Options
+		hiding  hidden.Options
 		asJSON  bool
 		wait    = duration(verify.DefaultWait)
 	)
@@ -71,6 +73,11 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 				return err
 			}
 			options.Source, options.Target, options.Tables, options.Exclude = given.source, given.target, given.tables, given.exclude
+			rules, err := hidden.Parse(hiding)
+			if err != nil {
+				return usageError{err}
+			}
+			options.Hiding = rules
 			options.Wait, options.Logger = time.Duration(wait), a.log
 			var latest atomic.Pointer[progress]
 			latest.Store(&progress{})
@@ -102,6 +109,7 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 	flags.Var(&given.tables, "tables", "only these `tables`; * and ? are wildcards")
 	flags.Var(&given.exclude, "exclude", "leave out these `tables`")
 	flags.StringVar(&options.Publication, "publication", "", "compare only the tables, columns and rows that the publication of this `name` sends")
+	hidingFlags(flags, &hiding.Exclude, &hiding.Hash, &hiding.Key)
 	flags.StringVar(&options.Sink, "sink", "", "`name` of the running apply's position (default: the target's only running one)")
 	flags.BoolVar(&options.Schema, "schema", false, "compare the whole schemas too; owners and privileges only give warnings; needs pg_dump")
 	flags.BoolVar(&options.Ready, "ready", false, "as --schema, and check that the application can now write to the target")

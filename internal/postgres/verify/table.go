@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
@@ -49,6 +50,9 @@ func (c *comparison) openSource(ctx context.Context, conn *pgx.Conn) (err error)
 	if err != nil {
 		return err
 	}
+	if err := c.source.lendKey(ctx, c.Hiding.Key()); err != nil {
+		return fmt.Errorf("give the hash key to the source: %w", err)
+	}
 	c.tables = nil
 	var scans []*scan
 	for _, t := range chosen {
@@ -65,6 +69,8 @@ func (c *comparison) choose(catalog *pgcatalog.Catalog) ([]*pgcatalog.Table, err
 	if problems := catalog.Mistyped(c.selection); len(problems) > 0 {
 		return nil, errors.Join(problems...)
 	}
+	policy := pgcatalog.Policy{Selection: c.selection, OwnsPublication: c.Publication == ""}
+	_, hidingErr := c.Hiding.Start(hidden.Past{}, catalog, policy.Candidates)
 	var chosen []*pgcatalog.Table
 	switch {
 	case c.Publication == "":
@@ -77,7 +83,7 @@ func (c *comparison) choose(catalog *pgcatalog.Catalog) ([]*pgcatalog.Table, err
 	if len(chosen) == 0 {
 		return nil, errors.New("there is no table to compare: check the source's URL, and --tables, --exclude and --publication")
 	}
-	return chosen, nil
+	return chosen, hidingErr
 }
 
 // openTarget takes the target's snapshot, and finds and locks the tables in it.
@@ -101,10 +107,10 @@ func (t *table) pair(source, target *side) {
 	if theirs == nil {
 		return
 	}
-	published, present := t.published.ColumnNames(), slices.Concat(theirs.columns, theirs.stored, theirs.virtual)
+	published, present := t.visibleNames(), slices.Concat(theirs.columns, theirs.stored, theirs.virtual)
 	t.columns, t.missingColumns = split(published, present)
 	_, t.extraColumns = split(theirs.columns, slices.Concat(ours.columns, ours.stored, ours.virtual))
-	if _, withheld := split(ours.columns, published); len(withheld) == 0 {
+	if _, withheld := split(ours.columns, published); len(withheld) == 0 && !t.published.HidesColumns() {
 		// Each side computes these itself, and should have got the same.
 		_, unpublished := split(ours.stored, published)
 		generated, _ := split(unpublished, present)
@@ -118,9 +124,8 @@ func (t *table) pair(source, target *side) {
 	if !theirs.partitioned {
 		from = "ONLY " + from
 	}
-	selection := "SELECT " + columnList(t.columns) + " FROM "
-	t.source = &scan{source, t.name, ours.oid, selection + t.published.From() + " WHERE " + t.published.Where()}
-	t.target = &scan{target, t.name, theirs.oid, selection + from + " WHERE true"}
+	t.source = &scan{source, t.name, ours.oid, "SELECT " + t.sourceList(source) + " FROM " + t.published.From() + " WHERE " + t.published.Where()}
+	t.target = &scan{target, t.name, theirs.oid, "SELECT " + columnList(t.columns) + " FROM " + from + " WHERE true"}
 }
 
 // split sorts names into those that are among others and those that are not.

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// Tables, Exclude and Publication choose tables as they do for a producer.
 	Tables, Exclude []string
 	Publication     string
+	// Hiding has the producer's patterns, by the names that the columns have now.
+	Hiding hidden.Rules
 
 	// Schema compares the whole schemas too, whichever tables are chosen. Ready implies it,
 	// and adds the checks of a cut-over.
