@@ -51,7 +51,7 @@ test-brokers: deps ## Run on old Kafka, in ZooKeeper mode, and under a topic pol
 
 RELEASE ?= 213c1a7
 test-upgrade: deps ## Upgrade a running RELEASE, built from the repository's history
-	go test ./test/compat -tags upgrade -count=1 -run '^TestUpgrade$$' -release=$(RELEASE)
+	go test ./test/compat -tags upgrade -count=1 -run '^TestUpgrade' -release=$(RELEASE)
 
 record-release: deps ## Keep what RELEASE stores in test/compat/testdata
 	go test ./test/compat -tags upgrade -count=1 -run '^TestRecord$$' -release=$(RELEASE)

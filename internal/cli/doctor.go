@@ -50,6 +50,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if exam.Hiding, err = hidden.Parse(hiding); err != nil {
 				return usageError{err}
 			}
+			if exam.DDL && exam.Hiding.Any() {
+				return usageError{hidden.ErrWithDDL}
+			}
 			if exam.Policy.AllTables && exam.Policy.Publication != "" {
 				return usagef("--all-tables makes a publication, and --publication names an existing one: choose one")
 			}

@@ -77,7 +77,9 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 			if err != nil {
 				return usageError{err}
 			}
-			options.Hiding = rules
+			if options.Hiding = rules; options.Ready && rules.Any() {
+				return usagef("a target that lacks the values of hidden columns cannot take the source's place: leave out --ready")
+			}
 			options.Wait, options.Logger = time.Duration(wait), a.log
 			var latest atomic.Pointer[progress]
 			latest.Store(&progress{})

@@ -14,6 +14,16 @@ import (
 	"github.com/unbottle/unbottle/internal/testenv/command"
 )
 
+func TestUpgradeUncoversNoColumn(t *testing.T) {
+	released, s := buildRelease(t), newSite(t, testenv.Namespace(t), testenv.FakeKafka(t).ListenAddrs())
+	s.source.Exec(t, shopSchema)
+	producer := s.run(current, "produce SOURCE --exclude-columns orders.note").Await("msg=streaming")
+	s.source.Exec(t, "INSERT INTO orders VALUES (2)") // so that the last mark has no state
+	s.run(current, "tail --until "+s.source.LSN(t)).Exits(exitOK)
+	producer.Stop().Exits(exitOK)
+	s.run(released, "produce SOURCE --reseed").Exits(exitFailed, upgrade)
+}
+
 func TestUpgrade(t *testing.T) {
 	released := buildRelease(t)
 	s := newSite(t, testenv.Namespace(t), testenv.Kafka(t))

@@ -148,7 +148,7 @@ func TestNoByteOfAHiddenColumnLeaves(t *testing.T) {
 		UPDATE visits SET page = 'cart' WHERE ssn = 'hushhush1';
 		UPDATE parts SET id = 200 WHERE id = 1;
 		DELETE FROM logins WHERE email = 'hushhush3'; DELETE FROM visits WHERE email = 'hushhush2' AND page = 'home'; DELETE FROM parts WHERE id = 102;
-		BEGIN; CREATE TABLE later (id int PRIMARY KEY, email text); INSERT INTO later VALUES (1, 'hushhush1'); COMMIT;
+		BEGIN; CREATE TABLE later (id int PRIMARY KEY, email text); INSERT INTO later VALUES (1, 'hushhush1'); ALTER TABLE later ADD x int; COMMIT;
 		BEGIN; ALTER TABLE control ADD email text; UPDATE control SET email = 'hushhush1'; COMMIT`)
 	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
 
@@ -161,7 +161,7 @@ func TestNoByteOfAHiddenColumnLeaves(t *testing.T) {
 	report := tr.verifyHidden()
 	require.False(t, report.Equal)
 
-	tr.cfg.Namespace, tr.cfg.Tables, tr.cfg.AllTables = testenv.Namespace(t)+"_small", []string{"logins"}, false
+	tr.cfg.Namespace, tr.cfg.Tables, tr.cfg.AllTables = testenv.Namespace(t), []string{"logins"}, false
 	tr.cfg.MaxRowBytes, tr.cfg.ExcludeColumns, tr.cfg.HashColumns = 2000, nil, []string{"logins.email"}
 	tooLarge := tr.refusal("over the limit", `"email" = "`)
 
@@ -284,6 +284,6 @@ func TestPostgresErrorsQuoteNoHiddenValue(t *testing.T) {
 	tr.produce()()
 	tr.source.Exec(t, "INSERT INTO users VALUES (1, 'hush hush')")
 	inStream := tr.refusal("may quote a hidden value")
-	tr.cfg.Namespace += "_new"
+	tr.cfg.Namespace += "-new"
 	tr.assertHushed(fmt.Append(tr.everyByte(), inStream, tr.refusal("read public.users", "may quote a hidden value")))
 }

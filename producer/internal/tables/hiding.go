@@ -117,9 +117,13 @@ func (t *Tables) candidates(sent []pgcatalog.Column, relation *pgcatalog.Relatio
 // settled returns the names that a relation's columns are sure to have had at a commit,
 // and whether those that are dropped had been by then.
 func (t *Tables) settled(relation *pgcatalog.Relation, commit unbottle.LSN) (names map[string]bool, drops bool) {
+	names = map[string]bool{}
+	for _, a := range relation.Attributes {
+		names[a.Name] = !a.Dropped && a.Command == relation.CreatedBy // it was never altered
+	}
 	table := t.seen.byOID[relation.OID]
 	if table == nil {
-		return nil, false
+		return names, false
 	}
 	stored := t.live[t.liveByOID[table.OID]].Storage
 	// A partition has its table's names for as long as it is attached.
@@ -127,9 +131,8 @@ func (t *Tables) settled(relation *pgcatalog.Relation, commit unbottle.LSN) (nam
 		return slices.Contains(leaf.Path, relation) && stored.Leaves[leaf.OID].Membership == storedLeaf(leaf).Membership
 	})
 	if stored.OID != table.OID || !attached {
-		return nil, false
+		return names, false
 	}
-	names = map[string]bool{}
 	dropped := 0
 	for _, a := range table.Root.Attributes {
 		if column := stored.Columns[a.Number]; a.Dropped {
