@@ -148,7 +148,7 @@ func TestNoByteOfAHiddenColumnLeaves(t *testing.T) {
 		UPDATE visits SET page = 'cart' WHERE ssn = 'hushhush1';
 		UPDATE parts SET id = 200 WHERE id = 1;
 		DELETE FROM logins WHERE email = 'hushhush3'; DELETE FROM visits WHERE email = 'hushhush2' AND page = 'home'; DELETE FROM parts WHERE id = 102;
-		BEGIN; CREATE TABLE later (id int PRIMARY KEY, email text); INSERT INTO later VALUES (1, 'hushhush1'); ALTER TABLE later ADD x int; COMMIT;
+		BEGIN; CREATE TABLE later (id int PRIMARY KEY, email text); INSERT INTO later VALUES (1, 'hushhush1'); ALTER TABLE later ADD x int; UPDATE later SET x = 1; COMMIT;
 		BEGIN; ALTER TABLE control ADD email text; UPDATE control SET email = 'hushhush1'; COMMIT`)
 	tr.catchUp(pgsink.MirrorOptions{Evolve: true})
 
