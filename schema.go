@@ -90,36 +90,31 @@ const (
 	PartitionAttached EffectKind = "partition attached"
 )
 
-// Event is a [Change] or a [SchemaChange]. Later releases may add types, which only
+// Event is a [Change], a [SchemaChange] or a [Message]. Later releases may add types, which only
 // a consumer that asks for them will get.
 type Event interface{ isEvent() }
 
 func (Change) isEvent()       {}
 func (SchemaChange) isEvent() {}
 
-// Events yields the transaction's changes and schema changes together, in their original
-// order. What is said of Changes holds for it too.
+// Events yields the transaction's changes, schema changes and messages together, in their
+// original order. What is said of Changes holds for it too.
 func (t *Transaction) Events() iter.Seq2[Event, error] {
 	return func(yield func(Event, error) bool) {
-		rest := t.SchemaChanges
-		for change, err := range t.Changes() {
-			if err != nil {
-				yield(nil, err)
-				return
+		rest, more := t.SchemaChanges, true
+		err := t.records(func(event Event, seq int64) bool {
+			for ; more && len(rest) > 0 && rest[0].Seq <= seq; rest = rest[1:] {
+				more = yield(rest[0], nil)
 			}
-			for ; len(rest) > 0 && rest[0].Seq <= change.Seq; rest = rest[1:] {
-				if !yield(rest[0], nil) {
-					return
-				}
-			}
-			if !yield(change, nil) {
-				return
-			}
+			more = more && yield(event, nil)
+			return more
+		})
+		if err != nil && more {
+			yield(nil, err)
+			return
 		}
-		for _, change := range rest {
-			if !yield(change, nil) {
-				return
-			}
+		for ; more && len(rest) > 0; rest = rest[1:] {
+			more = yield(rest[0], nil)
 		}
 	}
 }

@@ -21,6 +21,10 @@ type Transaction struct {
 	// only until the next transaction is asked for.
 	Changes func() iter.Seq2[Change, error]
 
+	// Messages yields the messages that the consumer has asked for, on the same terms
+	// as Changes. Events yields them in their places among the changes.
+	Messages func() iter.Seq2[Message, error]
+
 	// Replaces lists the tables whose whole content a snapshot restates. Its
 	// changes are a Truncate for each of them and then an Insert for each row,
 	// in no particular order, so code that handles those two handles snapshots.

@@ -2,6 +2,7 @@ package consumer
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
+	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/registry"
 )
@@ -41,6 +43,21 @@ type Config struct {
 	// effects. Otherwise the consumer stops with an [unbottle.SchemaChangeError] where it would
 	// have to.
 	SchemaChanges bool
+
+	// Messages asks for the messages with these prefixes, which the producer must carry.
+	// They come whatever Tables says. They have no key, so Shard cannot divide them.
+	Messages []string
+	// ChangesOnly delivers each logged change once, also those of stale and joining tables,
+	// and nothing that only restates rows: no snapshot, and no Truncate or rows that a new
+	// table or a migration brings. Schema changes do not stop it. Its default Start
+	// is the namespace's beginning.
+	ChangesOnly bool
+	// MessagesOnly is ChangesOnly with no table at all.
+	MessagesOnly bool
+	// OnGap is called, from the loop, where changes (with ChangesOnly) or messages may be
+	// missing. If it returns nil the consumer goes on, and otherwise it stops with that error.
+	// It hears of a gap again until a position past it is saved. The default is to stop with the gap.
+	OnGap func(context.Context, *unbottle.GapError) error
 
 	// Start is where to begin when no position is known. The default is
 	// FromSnapshot().

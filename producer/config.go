@@ -58,6 +58,9 @@ type Config struct {
 	// statement in its transaction. It installs event triggers in the source, unless an
 	// administrator has, and needs pg_dump. Only a reseeding turns it off again.
 	DDL bool
+	// Messages lists the prefixes, each in full, of the transactional
+	// pg_logical_emit_message calls to carry. They go to <namespace>._messages.
+	Messages []string
 	// OnRewrite says what to do when a migration changes rows without logging them.
 	OnRewrite OnRewrite
 	// Reseed lets the producer start over with a new slot and a snapshot that
@@ -163,6 +166,7 @@ func (c Config) validate() error {
 		oneOf("rewrite policy", c.OnRewrite, RewriteCopy, RewriteWarn, RewriteEvent),
 		oneOf("layout", c.Layout, LayoutPerTable, LayoutSingle),
 		c.topics().Check(),
+		wire.CheckPrefixes(c.Messages),
 	}
 	if c.CopyWorkers < 1 || c.CopyWorkers > maxCopyWorkers {
 		problems = append(problems, fmt.Errorf("the number of copy workers is %d: choose one from 1 to %d", c.CopyWorkers, maxCopyWorkers))

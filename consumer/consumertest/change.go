@@ -18,14 +18,15 @@ type Row map[string]any
 // Change is a change to add to a [Source]. If it was made from an unknown column
 // or a value that cannot be printed, its transaction's iterator ends in that error.
 type Change struct {
-	change unbottle.Change
-	err    error
+	change  unbottle.Change
+	message *unbottle.Message // in its place
+	err     error
 }
 
 // Insert makes a row. Columns left out are NULL.
 func Insert(table *unbottle.Table, row Row) Change {
 	after, err := build(table, row, unbottle.Null)
-	return Change{unbottle.Change{Table: table, Op: unbottle.Insert, After: after}, err}
+	return Change{change: unbottle.Change{Table: table, Op: unbottle.Insert, After: after}, err: err}
 }
 
 // Update changes a row. before is as for [Delete], and may be nil if the key is in
@@ -69,6 +70,11 @@ func Delete(table *unbottle.Table, row Row) Change {
 // Truncate removes every row.
 func Truncate(table *unbottle.Table) Change {
 	return Change{change: unbottle.Change{Table: table, Op: unbottle.Truncate}}
+}
+
+// Message is a message in its place among the changes.
+func Message(prefix string, content []byte) Change {
+	return Change{message: &unbottle.Message{Prefix: prefix, Content: content}}
 }
 
 // Fail ends a transaction's iterator with err at this point, as when Kafka has lost

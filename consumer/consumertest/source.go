@@ -53,7 +53,16 @@ func (s *Source) Add(txn unbottle.Transaction, changes ...Change) *unbottle.Tran
 					yield(unbottle.Change{}, c.err)
 					return
 				}
-				if c.change.Seq = int64(seq); !yield(c.change, nil) {
+				if c.change.Seq = int64(seq); c.message == nil && !yield(c.change, nil) {
+					return
+				}
+			}
+		}
+	}
+	txn.Messages = func() iter.Seq2[unbottle.Message, error] {
+		return func(yield func(unbottle.Message, error) bool) {
+			for seq, c := range changes {
+				if c.message != nil && !yield(unbottle.Message{Seq: int64(seq), Prefix: c.message.Prefix, Content: c.message.Content}, nil) {
 					return
 				}
 			}

@@ -97,6 +97,8 @@ type Run struct {
 	Bytes     int64  `json:"bytes"`   // of keys and values, uncompressed
 	// Truncates is set if the run holds a truncation, which every shard needs.
 	Truncates bool `json:"truncates,omitempty"`
+	// Synthetic is set if its records restate a table, and are no changes that the source logged.
+	Synthetic bool `json:"synthetic,omitempty"`
 }
 
 // AlteredTable names a table's new schema by its key in _schemas.
@@ -111,6 +113,19 @@ type Snapshot struct {
 	Removed []unbottle.TableName `json:"removed,omitempty"`
 	// Schema is set in a snapshot of all tables, if the namespace carries DDL.
 	Schema *Schema `json:"schema,omitempty"`
+	// Gaps has every table of which the stream may lack changes, if Accounted is set.
+	// Earlier releases kept no such account.
+	Gaps      []Gap `json:"gaps,omitempty"`
+	Accounted bool  `json:"accounted,omitempty"`
+}
+
+// Gap says that some changes to a table, committed at From or later, may not be in the stream.
+type Gap struct {
+	Table  unbottle.TableName `json:"table"`
+	From   unbottle.LSN       `json:"from,omitzero"`
+	Reason string             `json:"reason"`
+	// Under is set if they are all there, under this other name.
+	Under unbottle.TableName `json:"under,omitzero"`
 }
 
 // CopiedTable is one table of a snapshot. It may have no rows.

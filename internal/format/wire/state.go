@@ -39,6 +39,10 @@ type State struct {
 	SingleTopic bool `json:"single_topic,omitempty"`
 	// Capture is set from the first snapshot that has the schema.
 	Capture *Capture `json:"capture,omitempty"`
+	// Messages is set from the first epoch that carries any.
+	Messages *Messages `json:"messages,omitempty"`
+	// Gaps are those that a snapshot mark is yet to report.
+	Gaps []Gap `json:"gaps,omitempty"`
 	// Patterns are those that Tables fulfil. The first release did not store them.
 	Patterns *Patterns `json:"patterns,omitempty"`
 	// Hidden is set while columns are excluded or hashed.

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Version is the highest version of marks and requests that this release reads.
@@ -30,7 +31,7 @@ func (m *Mark) lowestVersion() int {
 	version := kindVersions[m.Kind]
 	switch {
 	case version == 0:
-	case m.Migration != nil:
+	case m.Migration != nil, slices.ContainsFunc(m.Runs, Run.HasMessages):
 		return 3
 	case m.State != nil && m.State.Hidden != nil: // an earlier producer would publish those columns
 		return 3
