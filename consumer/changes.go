@@ -7,6 +7,7 @@ import (
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/consumer/internal/subscription"
 	"github.com/unbottle/unbottle/internal/format/rowcodec"
+	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/reorder"
 )
 
@@ -25,7 +26,7 @@ func (t transactionChanges) each(emit func(unbottle.Change) bool) error {
 			return explainCount(t.reader, err)
 		}
 		origin := t.reader.Origin(record.Origin)
-		if t.txn.Header.Hides(origin.Schema.Name()) {
+		if name := origin.Schema.Name(); len(record.Body) == 0 || name == wire.MessagesLabel || t.txn.Header.Hides(name) {
 			continue
 		}
 		change, keyChange, err := decodeChange(origin, record)

@@ -111,6 +111,10 @@ type Shard struct {
 
 // validated checks the configuration and fills in its defaults.
 func (c Config) validated() (Config, error) {
+	c.ChangesOnly, c.Messages = c.ChangesOnly || c.MessagesOnly, slices.Clone(c.Messages)
+	if err := c.checkEvents(); err != nil {
+		return c, err
+	}
 	switch {
 	case c.Registry == "":
 		return c, errors.New("no registry is given: set it to zk://HOSTS or kafka://HOSTS")

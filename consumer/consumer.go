@@ -44,6 +44,7 @@ func Open(ctx context.Context, config Config) (*Consumer, error) {
 	if err != nil {
 		return nil, retry.Permanent(err)
 	}
+	subscribed.Choose(subscription.Events{Prefixes: config.Messages, ChangesOnly: config.ChangesOnly, MessagesOnly: config.MessagesOnly})
 	c := &Consumer{config: config, subscription: subscribed, client: fetch.NewClient(fetch.Config{
 		Namespace: config.Namespace, Subscription: subscribed, Kafka: config.Kafka, MemoryBytes: config.MemoryBytes, Logger: config.Logger,
 	})}
@@ -132,6 +133,9 @@ func (c *Consumer) follow(ctx context.Context, from unbottle.Position, deliver f
 	}
 	reached := fieldsOf(from)
 	start, err := c.locate(ctx, from)
+	if err == nil {
+		err = c.reportAtStart(ctx, start, from)
+	}
 	for {
 		if err == nil {
 			var mark *wire.Mark
@@ -144,6 +148,9 @@ func (c *Consumer) follow(ctx context.Context, from unbottle.Position, deliver f
 		var found bool
 		start, found = c.locateSnapshotAfter(ctx, reached)
 		if !found {
+			return err
+		}
+		if err := c.config.reportSkip(ctx, c.Position().LSN(), start.Mark.To, "Resnapshot skips them, since the consumer cannot go on ("+err.Error()+")"); err != nil {
 			return err
 		}
 		c.config.Logger.Warn("cannot go on from the position; skipping to the newest snapshot", "lsn", start.Mark.To, "error", err)

@@ -67,7 +67,7 @@ func (s *stream) deliverIdle(ctx context.Context, after assemble.Point) error {
 		s.progress.moveTo(after)
 		return nil
 	}
-	if after.Mark.Seeding {
+	if after.Mark.Seeding && !s.config.ChangesOnly {
 		return nil
 	}
 	return s.handOver(ctx, &delivery{txn: unbottle.Transaction{Idle: true}}, after)
@@ -94,7 +94,7 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	}
 	d.txn.Position = after.Position
 	d.txn.Stale, d.txn.Joining = after.Stale, after.Joining
-	d.txn.Changes = d.iterator
+	d.txn.Changes, d.txn.Messages = d.iterator, d.messages()
 	defer d.over.Store(true)
 	if !s.deliver(&d.txn) {
 		return errBreak

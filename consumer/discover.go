@@ -164,5 +164,6 @@ func (c *Consumer) checkSubscription(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(c.subscription.CheckNames(c.config.Namespace, published), c.subscription.CheckOldRows(state))
+	return errors.Join(c.subscription.CheckNames(c.config.Namespace, published), c.subscription.CheckOldRows(state),
+		c.subscription.CheckPrefixes(c.config.Namespace, state))
 }

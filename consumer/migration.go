@@ -24,7 +24,7 @@ func (s *stream) deliverMigration(ctx context.Context, changes changeReader, aft
 		if d.txn.SchemaChanges, err = s.unpack(after.Mark, m.Changes); err != nil {
 			return err
 		}
-	case stop >= 0:
+	case stop >= 0 && !s.config.ChangesOnly:
 		return &unbottle.SchemaChangeError{LSN: m.Commit.LSN, XID: m.Commit.XID, Table: m.Stops[stop].Table, Kind: m.Stops[stop].Kind}
 	case changes == nil && len(d.txn.Removes) == 0:
 		return s.deliverIdle(ctx, after)

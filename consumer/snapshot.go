@@ -13,6 +13,9 @@ import (
 )
 
 func (s *stream) deliverSnapshot(ctx context.Context, snapshot *assemble.Snapshot, after assemble.Point) error {
+	if s.config.ChangesOnly {
+		return s.deliverRemovals(ctx, snapshot, after)
+	}
 	mark := snapshot.Mark
 	var schemaChanges []unbottle.SchemaChange
 	if s.config.SchemaChanges && snapshot.Schema != nil {

@@ -35,7 +35,8 @@ const (
 )
 
 // FromSnapshot starts with the newest snapshot of all tables, so that what is
-// delivered adds up to the source's whole content.
+// delivered adds up to the source's whole content. With Config.ChangesOnly it starts
+// at the namespace's beginning.
 func FromSnapshot() Start { return Start{} }
 
 // FromFreshSnapshot asks the producer for a new snapshot of all tables and starts
@@ -108,16 +109,18 @@ func (c *Consumer) locateOnce(ctx context.Context, conn *fetch.Conn, from unbott
 		return c.locatePosition(ctx, conn, from)
 	case c.config.Start.kind == fromTime:
 		return c.locateTime(ctx, conn, head)
+	case c.config.ChangesOnly:
+		return c.locateBeginning(ctx, conn, head)
 	}
 	return c.locateSnapshot(ctx, conn, head)
 }
 
-var errOtherSubscription = retry.Permanentf("%w: it was saved with other tables or another shard, and would skip changes; "+
+var errOtherSubscription = retry.Permanentf("%w: it was saved with other tables, another shard or ChangesOnly, and would skip changes; "+
 	"subscribe as before, or start again from the snapshot", unbottle.ErrPositionMismatch)
 
 func (c *Consumer) locatePosition(ctx context.Context, conn *fetch.Conn, p unbottle.Position) (assemble.Start, error) {
 	at := fieldsOf(p)
-	if at.Subscription != 0 && at.Subscription != c.subscription.Digest() {
+	if !c.subscription.Admits(at.Subscription) {
 		return assemble.Start{}, errOtherSubscription
 	}
 	if id := wire.NamespaceID(at.Namespace); id != conn.Namespace {
@@ -179,6 +182,9 @@ func (c *Consumer) locateTime(ctx context.Context, conn *fetch.Conn, head *wire.
 }
 
 func curedBySnapshot(err error) bool {
+	if _, refused := errors.AsType[refusedGap](err); refused {
+		return false
+	}
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
 	_, migrated := errors.AsType[*unbottle.SchemaChangeError](err)
 	return lost || migrated || errors.Is(err, unbottle.ErrNamespaceGone) ||

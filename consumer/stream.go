@@ -27,6 +27,7 @@ type stream struct {
 	reader    *fetch.Reader
 	request   *fetch.Request // in flight or partly read, if any
 	assembler *assemble.Assembler
+	gaps      gapWatch
 }
 
 // stream delivers from start on, and returns only with an error. reached is the
@@ -53,7 +54,7 @@ func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver fun
 		s.assembler.Close()
 		c.progress.publish(assemble.Report{})
 	}()
-	for err == nil {
+	for err = s.watchGaps(ctx, start); err == nil; {
 		err = s.step(ctx)
 	}
 	return s.assembler.Current(), err
@@ -89,6 +90,12 @@ func (s *stream) step(ctx context.Context) error {
 		return explainCount(s.reader, err)
 	}
 	s.progress.publish(s.assembler.Report())
+	if err := s.reportGaps(ctx, ready.After.Mark); err != nil {
+		if ready.Transaction != nil {
+			ready.Transaction.Close()
+		}
+		return err
+	}
 	switch ready.Action {
 	case assemble.AwaitMark:
 		s.takeMark()

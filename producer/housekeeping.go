@@ -53,7 +53,7 @@ func (s *session) measureSlot(ctx context.Context, source *pgsource.Source) erro
 }
 
 func (s *session) enforceRetention(ctx context.Context) error {
-	if err := s.topics.SetRetention(ctx, s.open.State.WithTopics()); err != nil && ctx.Err() == nil {
+	if err := s.topics.SetRetention(ctx, append(s.open.State.WithTopics(), s.messagesTopic()...)); err != nil && ctx.Err() == nil {
 		s.log.Warn("could not set a topic's retention", "error", err)
 	}
 	return every(ctx, min(s.cfg.Retention/16, 15*time.Minute), func() error {

@@ -66,6 +66,7 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 		return err
 	}
 	st.migration.last, st.migration.emptied = row.Event, map[uint32]*encode.Table{}
+	defer st.records.Synthesized(st.records.Len())
 	for _, name := range outcome.Emptied {
 		table, err := s.withTopic(ctx, name)
 		if err != nil {
@@ -99,6 +100,9 @@ func (st *streamer) loggedRows(row capture.Row) error {
 		return nil
 	}
 	root := st.migration.last.Relation(row.RowsOf)
+	if !root.Created { // what CREATE TABLE AS computes is new to all
+		defer st.records.Synthesized(st.records.Len())
+	}
 	present := slices.DeleteFunc(slices.Clone(root.Columns), func(c capture.Column) bool { return c.Dropped })
 	var places []int
 	for _, column := range st.session.tables.Live(root.Name).Source.Columns {

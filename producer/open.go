@@ -57,6 +57,7 @@ func (s *session) openEpoch(ctx context.Context, framer *topics.Framer, known st
 		return err
 	}
 	state.NextRequest = s.requests.Take().Next
+	s.noteMessages(&state)
 	writer, err := s.marks.Open(ctx, head, wire.NamespaceID(rand.Uint64()|1), &state)
 	if err != nil {
 		return err

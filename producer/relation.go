@@ -72,6 +72,7 @@ func (st *streamer) prepareRelation(ctx context.Context, oid uint32) (*relation,
 		return r, err
 	}
 	// Consumers may still have the rows of an earlier table of this name.
+	defer st.records.Synthesized(st.records.Len())
 	return r, st.records.Truncate(r.encoder)
 }
 

@@ -31,6 +31,9 @@ type streamer struct {
 	out       *outlet
 	backfills *backfills
 
+	messages        *encode.Table
+	warnedOfMessage bool
+
 	// The transaction that is being received.
 	inTransaction bool
 	commit        wire.Commit
@@ -55,6 +58,9 @@ func (st *streamer) run(ctx context.Context, group *errgroup.Group) error {
 	defer st.records.Reset()
 	defer s.logEvents()
 
+	if err := st.prepareMessages(ctx); err != nil {
+		return err
+	}
 	stream, slotAt, err := s.holdSlot(ctx, st.from.State, st.from.To)
 	if err != nil {
 		return err
@@ -97,6 +103,8 @@ func (st *streamer) handle(ctx context.Context, m *pgsource.Message) error {
 		st.hadChanges = true
 		st.justDescribed = 0
 		return st.truncate(ctx, m.OIDs)
+	case pgsource.Logical:
+		return st.message(m)
 	case pgsource.Commit:
 		st.inTransaction = false
 		if err := st.committed(ctx, m.End); err != nil {

@@ -32,7 +32,7 @@ type handlerFunc = func(context.Context, pgx.Tx, *unbottle.Transaction) error
 func callHandler(ctx context.Context, handler handlerFunc, session *sinkstate.Session, tx pgx.Tx, txn *unbottle.Transaction) (int64, error) {
 	lent, reading := &lentTx{Tx: tx}, &watchedChanges{source: txn.Changes, session: session}
 	watched := *txn
-	watched.Changes = reading.changes
+	watched.Changes, watched.Messages = reading.changes, reading.messages(txn.Messages)
 	err := handler(ctx, lent, &watched)
 	switch {
 	case session.Conn.PgConn().IsBusy(): // the rollback will close the connection, which is not an outage

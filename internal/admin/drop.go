@@ -156,7 +156,7 @@ func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace,
 	if err != nil {
 		return nil, err
 	}
-	rows, schemas := []string{wire.RequestsTopic(n.name)}, wire.SchemasTopic(n.name)
+	rows, schemas := []string{wire.RequestsTopic(n.name), wire.MessagesTopic(n.name)}, wire.SchemasTopic(n.name)
 	for _, table := range entry.Tables {
 		rows = append(rows, table.Topic)
 	}

@@ -35,7 +35,7 @@ func (n *Namespace) everPublished(ctx context.Context) (map[unbottle.TableName]b
 		if errors.Is(err, wire.ErrNewerFormat) {
 			return nil, fmt.Errorf("topic %s: %w", topic, err)
 		}
-		if err == nil { // key schemas fail
+		if err == nil && decoder.Table().TableName != wire.MessagesTable { // key schemas fail
 			tables[decoder.Table().TableName] = true
 		}
 	}

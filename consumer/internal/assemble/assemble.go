@@ -61,7 +61,7 @@ type Assembler struct {
 	weight int          // of marks
 	full   bool         // weight has reached its bound, and not yet halved
 	// snapshot waits for the marks before it. None after it is taken, since LSNs
-	// may start afresh there.
+	// may start afresh there. A reseeding's first mark may take its place.
 	snapshot *wire.Mark
 	// ending is the error that follows the marks, which are sound.
 	ending error
@@ -118,10 +118,10 @@ func (a *Assembler) AddMark(mark *wire.Mark) {
 		a.subscription.Learn(mark.State)
 		a.state = mark.State
 	}
-	if mark.Seeding { // only the snapshot that ends these needs them
+	if mark.Seeding && !a.subscription.ChangesOnly() { // only the snapshot that ends these needs them
 		return
 	}
-	if mark.Kind == wire.KindSnapshot {
+	if mark.Kind == wire.KindSnapshot || mark.To < mark.From {
 		a.snapshot = mark
 		return
 	}
@@ -132,7 +132,7 @@ func (a *Assembler) AddMark(mark *wire.Mark) {
 		return
 	}
 	wanted := a.subscription.Runs(mark)
-	if len(wanted) > 0 && len(mark.Joining) > 0 {
+	if len(wanted) > 0 && len(mark.Joining) > 0 && !a.subscription.ChangesOnly() {
 		a.joining[mark] = a.joiningSet(mark.Joining)
 	}
 	a.unread.Add(mark, wanted)
@@ -204,6 +204,9 @@ func (a *Assembler) AddRecord(record *runs.Record) error {
 		txn.Header.joining = a.joining[record.Mark]
 		if a.subscription.AllTables() && !a.subscription.Sharded() {
 			txn.Total = stamp.Total
+			if !a.subscription.WantsMessages() {
+				txn.Total -= stamp.Counts.Of(wire.MessagesLabel)
+			}
 		}
 	}
 	if err := txn.Header.count(record); err != nil {

@@ -17,6 +17,8 @@ import (
 // tally of the records against the stamps' counts.
 type Commit struct {
 	XID uint32
+	// HasMessages is set if some are to be delivered.
+	HasMessages bool
 
 	origin int32 // of the first record to arrive, for errors
 	offset int64
@@ -72,7 +74,8 @@ func (c *Commit) count(record *runs.Record) error {
 		return &reorder.CountError{LSN: stamp.CommitLSN, Origin: record.Origin, Offset: record.Offset, Reason: "has a record whose stamp does not fit it"}
 	}
 	c.tally(record.Table, stamp.Counts).got++
-	c.visible = c.visible || !c.Hides(record.Table)
+	c.visible = c.visible || !record.Hidden && !c.Hides(record.Table)
+	c.HasMessages = c.HasMessages || !record.Hidden && record.Table == wire.MessagesLabel
 	return nil
 }
 

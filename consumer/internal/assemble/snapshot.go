@@ -24,6 +24,9 @@ func (a *Assembler) nextSnapshot() Ready {
 	a.snapshot = nil
 	a.current = mark
 	a.restarting = true
+	if mark.Snapshot == nil {
+		return a.idle(mark.To)
+	}
 	snapshot := a.planSnapshot(mark)
 	if len(snapshot.Tables)+len(snapshot.Removes)+len(snapshot.Schema) == 0 || a.tooEarly(mark.Time) {
 		return a.idle(mark.To)

@@ -45,6 +45,7 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 	// The budget counts only what is kept, so where much may be dropped, what is
 	// kept must not pin the rest of its batch.
 	keepsAll := wholeBatch && owned && (config.Subscription.AllTables() || part.Partition.Topic != wire.SingleTopic(config.Namespace))
+	keepsAll = keepsAll && part.Partition.Topic != wire.MessagesTopic(config.Namespace)
 	record := &r.record
 	record.Mark = part.Mark
 	record.Partition = part.Partition
@@ -73,7 +74,12 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 				continue
 			}
 		}
-		if !keepsAll {
+		if record.Hidden, err = r.hides(&part, origin, raw.Offset, parsed.Body); err != nil {
+			return err
+		}
+		if record.Hidden {
+			parsed.Body, size = nil, 0
+		} else if !keepsAll {
 			parsed.Body = bytes.Clone(parsed.Body)
 		}
 		record.Offset = raw.Offset
@@ -88,6 +94,16 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 	}
 	r.client.Bytes.Add(int64(read))
 	return nil
+}
+
+// hides reports whether a record of a subscribed table is not to be delivered.
+func (r *Reader) hides(part *Part, origin *Origin, offset int64, body []byte) (bool, error) {
+	subscription := r.client.config.Subscription
+	if origin.Schema.name != wire.MessagesLabel && len(body) > 0 { // a damaged record must not pass for a hidden one
+		return part.Synthetic && subscription.ChangesOnly(), nil
+	}
+	decoded, err := origin.Decode(offset, body)
+	return !subscription.WantsMessage(decoded.After.Value("prefix").Text), err
 }
 
 // unpacker is room for one batch's records.

@@ -20,6 +20,7 @@ type Span struct {
 	First, Last int64
 	// RecordBytes is the size of a key and value, on average and rounded up.
 	RecordBytes int64
+	Synthetic   bool
 }
 
 func (s *Span) empty() bool { return s.First > s.Last }
@@ -34,6 +35,8 @@ type Record struct {
 	Origin int32
 	Stamp  wire.Stamp
 	Body   []byte
+	// Hidden is set if it is only to be counted. It then has no Body.
+	Hidden bool
 	// Size is the memory that keeping Body costs.
 	Size int
 }
@@ -57,7 +60,7 @@ func (q *Queue) Add(mark *wire.Mark, runs []wire.Run) {
 	spans := make([]Span, len(runs))
 	for i, run := range runs {
 		p := watermark.Partition{Topic: run.Topic, Number: run.Partition}
-		spans[i] = Span{mark, p, run.First, run.Last, min(run.Bytes/run.Records, 1<<30) + 1}
+		spans[i] = Span{mark, p, run.First, run.Last, min(run.Bytes/run.Records, 1<<30) + 1, run.Synthetic}
 		q.spans = append(q.spans, &spans[i])
 		q.byPartition[p] = append(q.byPartition[p], &spans[i])
 	}

@@ -19,7 +19,9 @@ type Subscription struct {
 	// The sets are keyed by TableName.String(). A nil set of tables means all.
 	tables, oldRows map[string]bool
 	shard           Shard
-	digest          uint32
+	events          Events
+	// rowsDigest is what digest would be without changes only.
+	digest, rowsDigest uint32
 	// topics has every topic that a subscribed table was seen to use.
 	topics map[string]bool
 }
@@ -54,6 +56,7 @@ func New(tables, oldRows []string, shard Shard) (s *Subscription, err error) {
 	if len(parts) > 0 {
 		s.digest = max(1, crc32.ChecksumIEEE([]byte(strings.Join(parts, "\n"))))
 	}
+	s.rowsDigest = s.digest
 	return s, nil
 }
 
@@ -87,10 +90,15 @@ func (s *Subscription) Owns(partition int32) bool {
 }
 
 // Names reports whether a table, given as in a stamp's counts, was named.
-func (s *Subscription) Names(table []byte) bool { return s.tables[string(table)] }
+func (s *Subscription) Names(table []byte) bool {
+	return s.tables[string(table)] || s.WantsMessages() && string(table) == wire.MessagesLabel
+}
 
 // Has reports whether a table is subscribed to.
 func (s *Subscription) Has(table unbottle.TableName) bool {
+	if table == wire.MessagesTable {
+		return s.WantsMessages()
+	}
 	return s.tables == nil || s.tables[table.String()]
 }
 
@@ -119,10 +127,13 @@ func (s *Subscription) Learn(state *wire.State) (live []unbottle.TableName) {
 
 // Runs returns the runs of a stream mark that may hold something to deliver.
 func (s *Subscription) Runs(mark *wire.Mark) []wire.Run {
-	if s.digest == 0 {
+	if s.digest == 0 && (s.WantsMessages() || !slices.ContainsFunc(mark.Runs, wire.Run.HasMessages)) {
 		return mark.Runs
 	}
 	return slices.DeleteFunc(slices.Clone(mark.Runs), func(run wire.Run) bool {
+		if run.HasMessages() {
+			return !s.WantsMessages()
+		}
 		return s.tables != nil && !s.topics[run.Topic] || !s.Owns(run.Partition) && !run.Truncates
 	})
 }

@@ -25,6 +25,7 @@ const (
 	Update    MessageKind = 'U'
 	Delete    MessageKind = 'D'
 	Truncate  MessageKind = 'T'
+	Logical   MessageKind = 'M'
 )
 
 // Message is one message of the stream. Only the fields of its kind mean
@@ -48,6 +49,10 @@ type Message struct {
 	KeyOnly  bool
 	// OIDs is set by Truncate.
 	OIDs []uint32
+	// These are set by Logical, which is a call of pg_logical_emit_message.
+	Transactional bool
+	Prefix        string
+	Content       []byte
 
 	cells [2][]pgtext.Cell
 }
@@ -91,7 +96,12 @@ func (m *Message) parse(data []byte) error {
 		for m.OIDs = m.OIDs[:0]; count > 0 && !r.failed; count-- {
 			m.OIDs = append(m.OIDs, r.uint32())
 		}
-	case 'O', 'Y', 'M':
+	case Logical:
+		m.Transactional = r.byte()&1 != 0
+		r.take(8) // its LSN
+		m.Prefix = r.string()
+		m.Content = r.take(int(int32(r.uint32())))
+	case 'O', 'Y':
 		return nil
 	default:
 		r.failed = true

@@ -23,9 +23,10 @@ type Source struct {
 	// HidesColumns keeps values out of the errors of its streams.
 	HidesColumns bool
 
-	watched *pgdial.Watched
-	url     string
-	values  pgdial.Settings // for connections that carry rows
+	watched  *pgdial.Watched
+	url      string
+	values   pgdial.Settings // for connections that carry rows
+	messages bool
 }
 
 // QueryTimeout bounds short queries, since the connection may be half open.

@@ -47,6 +47,9 @@ type Stream struct {
 	hides     bool
 }
 
+// SendMessages has later streams carry logical messages too.
+func (s *Source) SendMessages() { s.messages = true }
+
 // Stream takes hold of a slot and starts at the slot's own position. When the
 // server has been silent for long, Next calls stillThere, and fails if that does.
 func (s *Source) Stream(ctx context.Context, slot, publication string, stillThere func(pid uint32) error) (*Stream, error) {
@@ -84,9 +87,13 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	stream.frontend = pgproto3.NewFrontend(patientReader{raw.Conn, func() error { return stillThere(stream.PID) }}, raw.Conn)
 	defer context.AfterFunc(ctx, stream.Close)()
 
+	options := ""
+	if s.messages {
+		options = ", messages 'true'"
+	}
 	stream.frontend.Send(&pgproto3.Query{String: fmt.Sprintf(
-		"START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names %s)",
-		pgdial.Quote(slot), pgdial.Literal(pgdial.Quote(publication)))})
+		"START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names %s%s)",
+		pgdial.Quote(slot), pgdial.Literal(pgdial.Quote(publication)), options)})
 	if err = stream.frontend.Flush(); err == nil {
 		_, err = stream.receive()
 	}

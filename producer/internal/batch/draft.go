@@ -28,7 +28,8 @@ type partition struct {
 func (d *Draft) Add(p *Part) {
 	for i := range p.Records {
 		_, truncates := slices.BinarySearch(p.Truncates, i)
-		d.addRecord(&p.Records[i], truncates)
+		_, synthetic := slices.BinarySearch(p.Synthetic, i)
+		d.addRecord(&p.Records[i], truncates, synthetic)
 	}
 	state := cmp.Or(p.End.State, d.end.State)
 	altered := append(d.end.Altered, p.End.Altered...)
@@ -60,17 +61,18 @@ func addChunks(chunks, more []wire.Chunk) []wire.Chunk {
 // End returns the boundary of the last part.
 func (d *Draft) End() Boundary { return d.end }
 
-// addRecord extends the partition's run, unless another writer has come between.
-func (d *Draft) addRecord(record *kgo.Record, truncates bool) {
+// addRecord extends the partition's run, unless another writer has come between or
+// the record is of the other sort.
+func (d *Draft) addRecord(record *kgo.Record, truncates, synthetic bool) {
 	at := partition{record.Topic, record.Partition}
 	i, found := d.newest[at]
-	if !found || d.runs[i].Last+1 != record.Offset {
+	if !found || d.runs[i].Last+1 != record.Offset || d.runs[i].Synthetic != synthetic {
 		if d.newest == nil {
 			d.newest = map[partition]int{}
 		}
 		i = len(d.runs)
 		d.newest[at] = i
-		d.runs = append(d.runs, wire.Run{Topic: record.Topic, Partition: record.Partition, First: record.Offset})
+		d.runs = append(d.runs, wire.Run{Topic: record.Topic, Partition: record.Partition, First: record.Offset, Synthetic: synthetic})
 	}
 	run := &d.runs[i]
 	run.Last = record.Offset

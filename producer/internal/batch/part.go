@@ -27,6 +27,8 @@ type Part struct {
 	Arena []byte
 	// Truncates lists the records that are truncations.
 	Truncates []int
+	// Synthetic lists those that are no changes that the source logged.
+	Synthetic []int
 	// Backlog is set if its commit is old already, so that a short wait costs nothing.
 	Backlog bool
 	// Alone keeps it from sharing a mark with other transactions.

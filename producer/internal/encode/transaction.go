@@ -33,6 +33,7 @@ type Transaction struct {
 	spilled *spool.File
 	open    block
 
+	synthetic     []seqRange
 	encodedCounts wire.Counts
 }
 
@@ -69,6 +70,7 @@ func (t *Transaction) Reset() {
 	t.counts = t.counts[:0]
 	t.tables = t.tables[:0]
 	t.blocks = nil
+	t.synthetic = nil
 	t.open = t.open[:0]
 }
 
@@ -167,8 +169,15 @@ func (t *Transaction) Stamp(epoch int64, commit wire.Commit, send func(*batch.Pa
 			table := t.tables[e.table]
 			if wide {
 				t.encodedCounts = wire.AppendCounts(t.encodedCounts[:0], t.counts[table.place])
+				// Those who do not read messages must know how many to do without.
+				if place, has := t.places[wire.MessagesLabel]; has && place != table.place {
+					t.encodedCounts = wire.AppendCounts(t.encodedCounts[:0], t.counts[table.place], t.counts[place])
+				}
 			}
 			stamp.Counts = t.encodedCounts
+			if t.takeSynthetic(stamp.Seq) {
+				part.Synthetic = append(part.Synthetic, len(part.Records))
+			}
 			e.stampInto(part, table.Table, &stamp)
 			stamp.Seq++
 		}

@@ -36,6 +36,10 @@ func (r *Replay) Repeats(m *pgsource.Message) (bool, error) {
 		r.inTransaction = true
 	case pgsource.Insert, pgsource.Update, pgsource.Delete, pgsource.Truncate:
 		r.repeated = r.current
+	case pgsource.Logical: // which counted if its prefix was carried then
+		if m.Transactional && r.current == r.marked.Last {
+			r.repeated = r.current
+		}
 	case pgsource.Commit:
 		r.inTransaction = false
 	case pgsource.Keepalive:

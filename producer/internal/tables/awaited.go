@@ -23,6 +23,8 @@ type awaited struct {
 	void bool
 	// empty is set for a new table that is whole in the stream, and has had no change.
 	empty bool
+	// departed is set if the name's table was live until DDL dropped or renamed it.
+	departed bool
 
 	// writers are those of the first poll that have not ended.
 	writers  []pgcatalog.Writer
@@ -64,7 +66,7 @@ func (t *Tables) isVoid(name unbottle.TableName) bool {
 // renew goes by the newest look alone.
 func (t *Tables) renew(name unbottle.TableName) {
 	a := t.awaited[name]
-	*a = awaited{source: t.seen.byName[name], after: t.seen.wal, void: a.void, empty: a.empty}
+	*a = awaited{source: t.seen.byName[name], after: t.seen.wal, void: a.void, empty: a.empty, departed: a.departed}
 	if a.source != nil {
 		a.storage = t.describe(a.source, wire.Storage{}, 0)
 	}
@@ -180,6 +182,9 @@ func (t *Tables) asAwaited(name unbottle.TableName) Described {
 // fold starts after a mark that covers every commit so far.
 func (t *Tables) Begin(table Described, prefix []byte, after *wire.Mark) {
 	name := table.Table.Table
+	if t.isVoid(name) {
+		t.accountFor(table.Source)
+	}
 	if _, live := t.live[name]; !live {
 		t.joining.add(name)
 	}

@@ -122,6 +122,9 @@ func (f *follower) depart(name unbottle.TableName) {
 	if f.hasBackfill(name) {
 		f.await(name, "it was dropped or renamed")
 	}
+	if a := f.awaited[name]; a != nil {
+		a.departed = true
+	}
 }
 
 func (f *follower) losePartition(oid uint32, kind unbottle.EffectKind, to unbottle.TableName) {
@@ -206,6 +209,7 @@ func (f *follower) create(root *capture.Relation, leaves []*capture.Relation) {
 		}
 	}
 	f.arrive(f.withLeaves(live, root, leaves))
+	f.accountForArrivals(root.Name, leaves, nil)
 	f.Effects = slices.Insert(f.Effects, 0, unbottle.Effect{Kind: unbottle.TableCreated, Table: root.Name})
 	f.events = append(f.events, Event{Kind: WentLive, Table: root.Name})
 	// Consumers may still have the rows of an earlier table of this name.
@@ -267,8 +271,10 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 			!slices.Contains(f.event.Unlisted, leaf.OID) && !slices.Contains(f.event.Unlisted, root.OID)
 		if !known && !f.arrivesWhole(leaf) || known && (relisted || !f.published(leaf)) {
 			f.goStale(name, "some of its rows were not published")
+			f.miss(name, 0, reasonInterrupted)
 		}
 	}
+	f.accountForArrivals(name, leaves, was.Leaves)
 	f.followRewrite(name, root, leaves, retyped)
 }
 
@@ -276,6 +282,9 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 func (f *follower) rename(from, to unbottle.TableName) (live bool) {
 	joining, stale, requested := f.joining.has(from), f.stale.has(from), f.requested.has(from)
 	f.depart(from)
+	if i := f.gapIndex(from); i >= 0 && !joining {
+		f.miss(to, f.state.Gaps[i].From, f.state.Gaps[i].Reason)
+	}
 	switch {
 	case joining:
 		f.join(to, !stale)

@@ -22,6 +22,8 @@ func (t *Tables) holdIfOncePartition(sent *pgsource.Relation, commit unbottle.LS
 			t.goStale(sent.Name, "it may have been a partition of "+table.Name.String())
 			t.renew(sent.Name)
 			t.incomplete.add(table.Name)
+			t.miss(table.Name, commit, reasonDiscarded)
+			t.miss(sent.Name, 0, reasonDiscarded)
 			held = true
 		}
 	}
@@ -54,6 +56,7 @@ func (t *Tables) Truncated(name unbottle.TableName, oids map[uint32]bool) bool {
 		if !oids[leaf] && !oids[storage.OID] {
 			if !t.Told() {
 				t.goStale(name, "some of its partitions were truncated")
+				t.miss(name, t.sent, reasonTruncated)
 			}
 			return false
 		}

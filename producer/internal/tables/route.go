@@ -94,6 +94,7 @@ func (r *Route) hasShapeOf(table *pgcatalog.Table) bool {
 func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	if name, known := t.liveByOID[sent.OID]; known {
 		if !t.options.Selection.Matches(name) {
+			t.miss(name, commit, reasonInterrupted)
 			return nil
 		}
 		return &Route{Table: t.live[name]}
@@ -112,6 +113,7 @@ func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 		return &Route{New: true, Table: wire.LiveTable{Table: table.Name, FullIdentity: table.FullIdentity(), Storage: storage}}
 	case table != nil:
 		t.goStale(table.Name, reasonJoins)
+		t.miss(table.Name, 0, reasonDiscarded)
 		return nil
 	case t.seen.Catalog.Relation(sent.OID) != nil || !t.seen.Catalog.Chooses(t.options.Selection, sent.Name):
 		return nil
@@ -121,6 +123,7 @@ func (t *Tables) tableOf(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	t.goStale(sent.Name, "it has been dropped since")
 	t.renew(sent.Name)
 	if !admitted {
+		t.miss(sent.Name, 0, reasonDiscarded)
 		return nil
 	}
 	return &Route{New: true, Table: wire.LiveTable{Table: sent.Name, FullIdentity: sent.FullIdentity, Storage: wire.Storage{OID: sent.OID}}}

@@ -53,7 +53,7 @@ func (t *Tables) restate() {
 
 // Busy reports whether any snapshot is to come.
 func (t *Tables) Busy() bool {
-	return t.seeding || t.state.Restating || len(t.awaited)+len(t.backfills)+len(t.closed)+len(t.state.Stalled) > 0
+	return t.seeding || t.state.Restating || len(t.awaited)+len(t.backfills)+len(t.closed)+len(t.state.Stalled)+len(t.state.Gaps) > 0
 }
 
 // Unannounced reports whether a table has come or gone that no mark would speak of yet.
@@ -131,6 +131,8 @@ type Ending struct {
 	gone   []unbottle.TableName
 	// all is set if those are all the tables that consumers will have.
 	all bool
+	// gaps is set if there is one to report, whatever else ends.
+	gaps bool
 	// WantsSchema is set if they could be, given a schema that holds at the mark.
 	WantsSchema bool
 	schema      *Schema
@@ -143,12 +145,13 @@ type Schema struct {
 }
 
 // Due reports whether there is anything to end.
-func (e Ending) Due() bool { return e.all || len(e.Tables)+len(e.gone) > 0 }
+func (e Ending) Due() bool { return e.all || e.gaps || len(e.Tables)+len(e.gone) > 0 }
 
 // Ending says what may end, now that the stream has passed every commit before
 // reached. Stale tables end together, and so do those of a snapshot of all tables.
 // schema is nil unless there is one that holds at reached.
 func (t *Tables) Ending(reached unbottle.LSN, complete func(unbottle.TableName) bool, schema *Schema) (e Ending) {
+	e.gaps = slices.ContainsFunc(t.state.Gaps, t.closedGap)
 	leaves := map[unbottle.TableName]bool{}
 	for name, a := range t.awaited {
 		switch {
@@ -202,7 +205,8 @@ func allOf[V any](byName map[unbottle.TableName]V, holds func(unbottle.TableName
 // these prefixes. It returns the part that says so.
 func (t *Tables) EndSnapshot(e Ending, prefixes [][]byte, at unbottle.LSN, last wire.Commit) *batch.Part {
 	before := t.known()
-	snapshot := &wire.Snapshot{Tables: []wire.CopiedTable{}}
+	snapshot := &wire.Snapshot{Tables: []wire.CopiedTable{}, Accounted: true}
+	t.accountAtEnd(e)
 	if e.schema != nil {
 		snapshot.Schema = &wire.Schema{Changes: e.schema.Changes, Restated: t.Told()}
 		t.state.Capture = cmp.Or(t.state.Capture, &e.schema.Capture)
@@ -225,9 +229,10 @@ func (t *Tables) EndSnapshot(e Ending, prefixes [][]byte, at unbottle.LSN, last 
 		}
 	}
 	t.afterSnapshot()
+	snapshot.Gaps = t.takeGaps()
 
 	part := &batch.Part{Alone: true}
-	ended := e.all || len(snapshot.Tables)+len(snapshot.Removed) > 0
+	ended := e.all || len(snapshot.Tables)+len(snapshot.Removed)+len(snapshot.Gaps) > 0
 	t.stateChanged = t.stateChanged || ended
 	t.End(part, at, last)
 	if ended {

@@ -54,6 +54,9 @@ type Tables struct {
 	seeding bool
 	former  map[unbottle.TableName]wire.LiveTable
 
+	// left has, by OID, the tables that have lost their names and may go on under others.
+	left map[uint32]wire.LiveTable
+
 	// sent is where the last part ended.
 	sent     unbottle.LSN
 	seen     view
@@ -125,7 +128,7 @@ func New(from *wire.Mark, options Options) *Tables {
 
 func (t *Tables) forgetTables() {
 	t.live, t.former = map[unbottle.TableName]wire.LiveTable{}, map[unbottle.TableName]wire.LiveTable{}
-	t.liveByOID = map[uint32]unbottle.TableName{}
+	t.liveByOID, t.left = map[uint32]unbottle.TableName{}, map[uint32]wire.LiveTable{}
 	t.awaited, t.backfills = map[unbottle.TableName]*awaited{}, map[unbottle.TableName]wire.Backfill{}
 	t.setbacks = map[unbottle.TableName]setbacks{}
 	t.stale, t.incomplete, t.joining = nameSet{}, nameSet{}, nameSet{}

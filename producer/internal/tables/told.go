@@ -52,7 +52,11 @@ func (t *Tables) SetTopic(table wire.LiveTable) { t.put(table) }
 
 func (t *Tables) routeAsTold(sent *pgsource.Relation) *Route {
 	name, known := t.liveByOID[sent.OID]
-	if !known || !t.options.Selection.Matches(name) {
+	if !known {
+		return nil
+	}
+	if !t.options.Selection.Matches(name) {
+		t.miss(name, t.sent, reasonInterrupted)
 		return nil
 	}
 	table := t.Live(name).Source

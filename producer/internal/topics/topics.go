@@ -61,7 +61,11 @@ func (t *Topics) ensure(ctx context.Context, name string) (kafkaio.Topic, error)
 	if known, ok := t.lookup(name); ok {
 		return known, nil
 	}
-	found, err := t.client.EnsureTopic(ctx, name, t.cfg.RowSpec())
+	spec := t.cfg.RowSpec()
+	if name == wire.MessagesTopic(t.cfg.Namespace) {
+		spec.Partitions = 1
+	}
+	found, err := t.client.EnsureTopic(ctx, name, spec)
 	if err != nil {
 		return kafkaio.Topic{}, err
 	}
