@@ -26,7 +26,7 @@ func (t transactionChanges) each(emit func(unbottle.Change) bool) error {
 			return explainCount(t.reader, err)
 		}
 		origin := t.reader.Origin(record.Origin)
-		if name := origin.Schema.Name(); len(record.Body) == 0 || name == wire.MessagesLabel || t.txn.Header.Hides(name) {
+		if name := origin.Schema.Name(); origin.Hidden || name == wire.MessagesLabel || t.txn.Header.Hides(name) {
 			continue
 		}
 		change, keyChange, err := decodeChange(origin, record)

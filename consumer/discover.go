@@ -154,6 +154,9 @@ func (c *Consumer) checkSubscription(ctx context.Context) error {
 	if c.subscription.CheckNames(c.config.Namespace, published) != nil {
 		// A table that has been dropped since the start still has changes to deliver.
 		start, err := c.locateOnce(ctx, conn, unbottle.Position{})
+		if err == nil && start.Mark.Previous == wire.None { // the beginning has no tables
+			start, err = c.locateSnapshot(ctx, conn, c.opened)
+		}
 		var earlier *wire.State
 		if err == nil {
 			earlier, err = conn.Marks.State(ctx, start.Mark)

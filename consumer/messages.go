@@ -38,7 +38,7 @@ func (t transactionChanges) eachMessage(emit func(unbottle.Message) bool) error 
 			return explainCount(t.reader, err)
 		}
 		origin := t.reader.Origin(record.Origin)
-		if len(record.Body) == 0 || origin.Schema.Name() != wire.MessagesLabel {
+		if origin.Hidden || origin.Schema.Name() != wire.MessagesLabel {
 			continue
 		}
 		decoded, err := origin.Decode(record.Offset, record.Body)

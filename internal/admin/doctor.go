@@ -26,6 +26,7 @@ type Exam struct {
 	Hiding              hidden.Rules
 	SingleTopic, Evolve bool
 	Topics              kafkaio.TopicOptions
+	Messages            []string
 	// Sink, Replace and AcceptLoss are those of apply.
 	Sink       string
 	Replace    bool

@@ -62,6 +62,13 @@ func (e *examination) checkNamespace(ctx context.Context, n *Namespace) error {
 	if err := topics.check(ctx, e.Topics.RowSpec(), e.rowTopics(state)...); err != nil {
 		return err
 	}
+	if len(e.Messages) > 0 || state != nil && len(state.Prefixes()) > 0 {
+		spec := e.Topics.RowSpec()
+		spec.Partitions = 1
+		if err := topics.check(ctx, spec, wire.MessagesTopic(e.Namespace)); err != nil {
+			return err
+		}
+	}
 	e.report(topics, "--resource-pattern-type prefixed --topic "+e.Namespace+".")
 	switch {
 	case len(topics.denied) > 0:

@@ -85,6 +85,7 @@ produce: it has Kafka validate the very topics that would be created.`,
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)
+	flags.Var((*list)(&exam.Messages), "messages", "produce will carry the messages with these `prefixes`")
 	topicFlags(flags, &exam.Topics, &maxRowBytes)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")
 	flags.BoolVar(&exam.DDL, "ddl", false, "check for produce --ddl and, unless --evolve is given, apply --ddl (default: as the namespace is)")

@@ -28,6 +28,8 @@ func writeText(w *bufio.Writer, txn *unbottle.Transaction) error {
 		switch event := event.(type) {
 		case unbottle.Change:
 			writeChangeText(w, event)
+		case unbottle.Message:
+			writeMessageText(w, event)
 		case unbottle.SchemaChange:
 			if txn.XID != 0 {
 				writeSchemaText(w, event)
@@ -101,6 +103,7 @@ func writeJSON(w *bufio.Writer, txn *unbottle.Transaction) error {
 	}
 	fmt.Fprintf(w, `%s,"changes":[`, object[:len(object)-1])
 	var schemaChanges []schemaChangeJSON
+	var messagePlaces []int64
 	separator, written := "", int64(0)
 	for event, err := range txn.Events() {
 		if err != nil {
@@ -113,11 +116,16 @@ func writeJSON(w *bufio.Writer, txn *unbottle.Transaction) error {
 			writeRowJSON(w, "after", event.Table, event.After)
 			fmt.Fprint(w, "}")
 			separator, written = ",", written+1
+		case unbottle.Message:
+			messagePlaces = append(messagePlaces, written)
 		case unbottle.SchemaChange:
 			schemaChanges = append(schemaChanges, schemaChangeJSON{written, event.Command, event.Statement, event.Role, event.Effects})
 		}
 	}
 	fmt.Fprint(w, "]")
+	if err := writeMessagesJSON(w, txn, messagePlaces); err != nil {
+		return err
+	}
 	if len(schemaChanges) > 0 {
 		list, err := json.Marshal(schemaChanges)
 		if err != nil {

@@ -108,6 +108,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.BoolVar(&cfg.DDL, "ddl", false, "carry the schema and every migration too; installs event triggers in the source, and needs pg_dump")
+	flags.Var((*list)(&cfg.Messages), "messages", "carry the transactional pg_logical_emit_message calls with these `prefixes`")
 	flags.BoolVar(&printSQL, "print-sql", false, "with --ddl, print the SQL with which an administrator installs the triggers, and exit")
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
 		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table), warn, or event (the default with --ddl)")

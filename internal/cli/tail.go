@@ -21,6 +21,7 @@ func (a *app) tailCommand() *cobra.Command {
 		from   string
 		until  lsnFlag
 		asJSON bool
+		events eventFlags
 	)
 	command := &cobra.Command{
 		Use:   "tail",
@@ -39,6 +40,9 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 				return err
 			}
 			cfg.SchemaChanges = true
+			if err := events.configure(&cfg, from); err != nil {
+				return err
+			}
 			write := writeText
 			if asJSON {
 				write = writeJSON
@@ -54,6 +58,7 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 	flags.StringVar(&from, "from", "snapshot", "where to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&until, "until", "exit once the snapshot and all commits before this LSN are printed")
 	flags.BoolVar(&asJSON, "json", false, "print each transaction as one line of JSON")
+	events.add(flags)
 	source.add(command)
 	return command
 }

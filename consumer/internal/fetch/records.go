@@ -78,7 +78,7 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 			return err
 		}
 		if record.Hidden {
-			parsed.Body, size = nil, 0
+			origin, parsed.Body, size = r.origins.hidden(origin), nil, 0
 		} else if !keepsAll {
 			parsed.Body = bytes.Clone(parsed.Body)
 		}
@@ -99,7 +99,7 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 // hides reports whether a record of a subscribed table is not to be delivered.
 func (r *Reader) hides(part *Part, origin *Origin, offset int64, body []byte) (bool, error) {
 	subscription := r.client.config.Subscription
-	if origin.Schema.name != wire.MessagesLabel && len(body) > 0 { // a damaged record must not pass for a hidden one
+	if origin.Schema.name != wire.MessagesLabel {
 		return part.Synthetic && subscription.ChangesOnly(), nil
 	}
 	decoded, err := origin.Decode(offset, body)

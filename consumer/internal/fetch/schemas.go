@@ -32,9 +32,12 @@ func (s *Schema) Name() string { return s.name }
 type Origin struct {
 	Partition watermark.Partition
 	Schema    *Schema
+	// Hidden is set for records that are only counted, and have no body.
+	Hidden bool
 
 	prefix string
 	number int32
+	twin   *Origin // the hidden one
 }
 
 // Decode reads the body of the record at an offset.
@@ -57,6 +60,14 @@ type origins struct {
 	recent   [16]*Origin // by partition, since a snapshot's take turns
 }
 
+func (known *origins) hidden(o *Origin) *Origin {
+	if o.twin == nil {
+		o.twin = &Origin{Partition: o.Partition, Schema: o.Schema, Hidden: true, number: int32(len(known.byNumber))}
+		known.byNumber = append(known.byNumber, o.twin)
+	}
+	return o.twin
+}
+
 // Origin returns what a number in a [runs.Record] stands for.
 func (r *Reader) Origin(number int32) *Origin { return r.origins.byNumber[number] }
 
@@ -73,7 +84,7 @@ func (r *Reader) fetchOrigin(ctx context.Context, p watermark.Partition, offset 
 		if err != nil {
 			return nil, err
 		}
-		origin = &Origin{p, schema, string(prefix), int32(len(known.byNumber))}
+		origin = &Origin{Partition: p, Schema: schema, prefix: string(prefix), number: int32(len(known.byNumber))}
 		known.byKey[originKey{p, origin.prefix}] = origin
 		known.byNumber = append(known.byNumber, origin)
 	}

@@ -64,6 +64,12 @@ func TestGoldenMarksWithDDL(t *testing.T) {
 		"migration": {Version: 3, Kind: KindStream, Sequences: []unbottle.Sequence{{Name: migrated, Value: 9}}, Migration: &Migration{
 			Commit: Commit{LSN: 0x80, XID: 7, Time: 1}, Changes: Packed("x"), Stops: []Stop{{migrated, unbottle.TableRenamed}}, Removed: []unbottle.TableName{migrated},
 		}},
+		"messages": {Version: 3, Kind: KindStream, StateAt: 9, State: &State{Messages: &Messages{[]string{"actor"}}, Gaps: []Gap{{Table: migrated, Reason: "why"}}}, Runs: []Run{
+			{Topic: MessagesTopic("shop"), Records: 1}, {Topic: "shop.all", Records: 1, Synthetic: true},
+		}},
+		"gaps": {Version: 1, Kind: KindSnapshot, StateAt: 9, State: &State{}, Snapshot: &Snapshot{
+			Tables: []CopiedTable{}, Accounted: true, Gaps: []Gap{{migrated, 0x80, "why", migrated}},
+		}},
 		"schema": {Version: 1, Kind: KindSnapshot, StateAt: 9, State: state, Snapshot: &Snapshot{Tables: []CopiedTable{}, Schema: &Schema{Packed("x"), true}}},
 	} {
 		want.At, want.Previous, want.To, want.Time = 9, 8, 0x100, time.Date(2024, 5, 17, 9, 41, 7, 0, time.UTC)

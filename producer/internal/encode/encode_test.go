@@ -19,7 +19,9 @@ import (
 var commit = wire.Commit{LSN: 100, XID: 7, Time: 1}
 
 func newTable(t *testing.T, name string) (*encode.Table, *rowcodec.Decoder) {
-	table := &unbottle.Table{TableName: unbottle.TableName{Schema: "public", Name: name}, Columns: []unbottle.Column{
+	parsed, err := unbottle.ParseTableName(name)
+	require.NoError(t, err)
+	table := &unbottle.Table{TableName: parsed, Columns: []unbottle.Column{
 		{Name: "id", Type: "integer", OID: pgtype.Int4OID, Modifier: -1, Key: true},
 		{Name: "note", Type: "text", OID: pgtype.TextOID, Modifier: -1},
 	}}
@@ -138,4 +140,19 @@ func TestARowThatCannotBeCarriedIsNamed(t *testing.T) {
 	require.ErrorContains(t, add(strings.Repeat("x", 300<<10)), "--max-row-bytes")
 	require.ErrorAs(t, add(strings.Repeat("x", 160<<10)), new(*encode.TopicLimitError))
 	require.True(t, txn.Empty())
+}
+
+func TestAWideTransactionStillCountsItsMessages(t *testing.T) {
+	txn := encode.NewTransaction(t.TempDir(), func(int64) {})
+	for i := range wire.MaxCountedTables + 1 {
+		table, _ := newTable(t, fmt.Sprint("t", i))
+		require.NoError(t, txn.Truncate(table))
+	}
+	messages, _ := newTable(t, wire.MessagesLabel)
+	require.NoError(t, txn.Add(messages, encode.Change{Insert: true, After: row("1", "a")}))
+	_, records := stamp(t, txn)
+	for _, record := range records {
+		require.EqualValues(t, 1, record.Stamp.Counts.Of(wire.MessagesLabel))
+	}
+	require.Zero(t, records[0].Stamp.Counts.Of("public.t1"))
 }

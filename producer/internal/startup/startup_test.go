@@ -105,13 +105,13 @@ func abandoned(t *testing.T, d *datadriven.TestData) string {
 }
 
 func replay(t *testing.T, d *datadriven.TestData) string {
-	kinds := map[string]pgsource.MessageKind{"begin": pgsource.Begin, "insert": pgsource.Insert, "commit": pgsource.Commit, "keepalive": pgsource.Keepalive}
+	kinds := map[string]pgsource.MessageKind{"begin": pgsource.Begin, "insert": pgsource.Insert, "commit": pgsource.Commit, "keepalive": pgsource.Keepalive, "message": pgsource.Logical}
 	r := startup.NewReplay(lsn(t, d, "slot"), &wire.Mark{To: lsn(t, d, "marked"), Last: wire.Commit{LSN: lsn(t, d, "last")}})
 	for line := range strings.Lines(d.Input) {
 		var kind string
 		var at uint64
 		_, _ = fmt.Sscan(line, &kind, &at) // only some have an LSN
-		m := &pgsource.Message{Kind: kinds[kind], End: unbottle.LSN(at), Commit: pgsource.CommitRecord{LSN: unbottle.LSN(at)}}
+		m := &pgsource.Message{Kind: kinds[kind], Transactional: true, End: unbottle.LSN(at), Commit: pgsource.CommitRecord{LSN: unbottle.LSN(at)}}
 		if repeats, err := r.Repeats(m); !repeats {
 			return fmt.Sprintf("ends at %q: %s", strings.TrimSpace(line), verdict(t, err))
 		}
