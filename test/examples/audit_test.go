@@ -1,6 +1,7 @@
 package examples
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -29,7 +30,7 @@ func TestAuditLogHasEachChangeOnceWithItsActor(t *testing.T) {
 		}
 	})
 	t.Cleanup(running.Wait)
-	rows, err := consumer.Open(t.Context(), consumer.Config{Registry: p.registry, Namespace: p.namespace})
+	rows, err := consumer.Open(t.Context(), consumer.Config{Registry: p.registry, Namespace: p.namespace, Start: consumer.FromNow()})
 	require.NoError(t, err)
 	defer rows.Close()
 
@@ -47,10 +48,11 @@ func TestAuditLogHasEachChangeOnceWithItsActor(t *testing.T) {
 		auditor.kill()
 	}
 	p.start(t, binary, "-target", target.URL)
-	copies := 0
-	for txn, err := range rows.Transactions(t.Context()) {
-		require.NoError(t, err)
-		if copies += len(txn.Replaces); copies == 2 {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	defer cancel()
+	for txn, err := range rows.Transactions(ctx) {
+		require.NoError(t, err, "while waiting for the copy")
+		if len(txn.Replaces) > 0 {
 			break
 		}
 	}

@@ -152,6 +152,9 @@ func TestChangesOnlyAndNewTables(t *testing.T) {
 		}
 		tr.source.Exec(t, "INSERT INTO quiet VALUES (2); INSERT INTO busy VALUES (3)")
 		r.expect("insert quiet 2", "insert busy 3")
+		tr.source.Exec(t, "CREATE UNLOGGED TABLE late (id int PRIMARY KEY); INSERT INTO late VALUES (4); ALTER TABLE late SET LOGGED")
+		tr.transactions(consumer.FromNow())
+		r.expect("gap [public.late] false []")
 	})
 }
 
@@ -278,4 +281,13 @@ func TestChangesOnlyFromTheFirstSnapshotToItsExpiry(t *testing.T) {
 	tr.source.Exec(t, "INSERT INTO outbox VALUES (2)")
 	r.expect("gap [] true [a]", "insert outbox 2")
 	tr.eventReader(choose).expect("gap [] true [a]", "insert outbox 2")
+}
+
+func TestChangesOnlyReportsATableThatLeavesThePublication(t *testing.T) {
+	tr := newTrip(t, outbox+"CREATE TABLE other (id int PRIMARY KEY);")
+	tr.source.Exec(t, "CREATE PUBLICATION mine FOR TABLE outbox, other")
+	tr.cfg.Publication = "mine"
+	tr.produce()
+	tr.source.Exec(t, "ALTER PUBLICATION mine DROP TABLE outbox")
+	tr.eventReader(changesOnly).expect("gap [public.outbox] false []", "remove outbox")
 }

@@ -17,6 +17,7 @@ const (
 	reasonUnpublished = "rows may have been written before they were published"
 	reasonDiscarded   = "they came while the producer could not tell where they belong"
 	reasonInterrupted = "rows may have been written while they were not published"
+	reasonLeft        = "they have left the publication, and their later changes are missing too"
 	reasonTruncated   = "no change can stand for the truncation of some partitions"
 	reasonRenamed     = "they were published under an earlier name"
 )
@@ -96,6 +97,8 @@ func (t *Tables) accountAtEnd(e Ending) {
 		switch {
 		case t.joining.has(name) || !isLive && t.stale.has(name) && !t.awaited[name].departed:
 			t.noteGap(wire.Gap{Table: name, Reason: reasonUnpublished})
+		case isLive && slices.ContainsFunc(t.state.LeftOut, func(out wire.LeftOutTable) bool { return out.OID == live.Storage.OID }):
+			t.miss(name, 0, reasonLeft)
 		case isLive && t.gapIndex(name) < 0 && t.seen.byOID[live.Storage.OID] != nil:
 			t.left[live.Storage.OID] = live
 		}
