@@ -26,6 +26,7 @@ func TestUpgradeUncoversNoColumn(t *testing.T) {
 
 func TestUpgrade(t *testing.T) {
 	released := buildRelease(t)
+	t.Run("messages", func(t *testing.T) { releasedStopsAtMessages(t, released) })
 	s := newSite(t, testenv.Namespace(t), testenv.Kafka(t))
 	s.registry = "zk://" + testenv.ZooKeeper(t)
 	s.source.Exec(t, shopSchema+`;
