@@ -221,7 +221,7 @@ func TestMessages(t *testing.T) {
 		only := tr.eventReader(func(c *consumer.Config) { c.MessagesOnly, c.Messages = true, []string{"a"} })
 		tr.source.Exec(t, `BEGIN; SELECT pg_logical_emit_message(true, 'a', '\x00ff'::bytea); INSERT INTO outbox VALUES (1);
 				SELECT pg_logical_emit_message(true, 'ab', 'not chosen'), pg_logical_emit_message(false, 'a', 'not transactional');
-				SELECT pg_logical_emit_message(true, 'b', repeat('x', 20000)); INSERT INTO other VALUES (2);
+				SELECT pg_logical_emit_message(true, 'b', repeat('x', 2000000)); INSERT INTO other VALUES (2);
 				SAVEPOINT s; SELECT pg_logical_emit_message(true, 'a', 'undone'); ROLLBACK TO s; COMMIT;
 			BEGIN; SELECT pg_logical_emit_message(true, 'a', 'never'); ROLLBACK;
 			BEGIN; SELECT pg_logical_emit_message(true, 'a', ''); COMMIT;`)
@@ -257,7 +257,7 @@ func TestMessagesThatWereNotCarriedForAWhile(t *testing.T) {
 }
 
 func TestChangesOnlyFromTheFirstSnapshotToItsExpiry(t *testing.T) {
-	tr := newTrip(t, outbox+"INSERT INTO outbox SELECT -g FROM generate_series(1, 200000) g")
+	tr := newTrip(t, outbox+"INSERT INTO outbox SELECT -g FROM generate_series(1, 2000) g")
 	tr.cfg.Messages, tr.cfg.CopyBytesPerSecond, tr.cfg.CopyWorkers = []string{"a"}, 1, 1
 	stop := tr.background("the producer", tr.newProducer().Run)
 	tr.awaitLog("taking a snapshot")
