@@ -63,7 +63,8 @@ func Open(ctx context.Context, config Config) (*Consumer, error) {
 //
 // A transaction counts as handled when the loop's body finishes and asks for
 // the next. Ranging again goes on after the last one handled, so one that was
-// left by break or return comes again.
+// left by break or return comes again. So do not pass transactions to other
+// goroutines, whose work a restart would skip: use [Consumer.Parallel].
 func (c *Consumer) Transactions(ctx context.Context) iter.Seq2[*unbottle.Transaction, error] {
 	return func(yield func(*unbottle.Transaction, error) bool) {
 		var from unbottle.Position
@@ -83,15 +84,21 @@ func (c *Consumer) Transactions(ctx context.Context) iter.Seq2[*unbottle.Transac
 // position, so with Config.Group, from must be zero.
 func (c *Consumer) Follow(ctx context.Context, from unbottle.Position) iter.Seq2[*unbottle.Transaction, error] {
 	return func(yield func(*unbottle.Transaction, error) bool) {
-		err := c.run(ctx, from, func(txn *unbottle.Transaction) bool { return yield(txn, nil) })
+		err := c.run(ctx, from, recipient{loop: func(txn *unbottle.Transaction) bool { return yield(txn, nil) }})
 		if !errors.Is(err, errBreak) {
 			yield(nil, err)
 		}
 	}
 }
 
+// recipient is who gets the transactions: the body of a loop, or else Parallel's handler.
+type recipient struct {
+	loop     func(*unbottle.Transaction) bool
+	parallel *parallel
+}
+
 // run delivers transactions until there is an error, which may be errBreak.
-func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver func(*unbottle.Transaction) bool) (err error) {
+func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver recipient) (err error) {
 	if c.config.Group != "" && !from.IsZero() {
 		return retry.Permanentf("group %s keeps this consumer's position, but another was given: use one or the other", c.config.Group)
 	}
@@ -127,7 +134,7 @@ func (c *Consumer) run(outer context.Context, from unbottle.Position, deliver fu
 }
 
 // follow streams from a position, and from later snapshots if Resnapshot allows.
-func (c *Consumer) follow(ctx context.Context, from unbottle.Position, deliver func(*unbottle.Transaction) bool) error {
+func (c *Consumer) follow(ctx context.Context, from unbottle.Position, deliver recipient) error {
 	if from != c.Position() {
 		c.progress.moveTo(assemble.Point{Position: from})
 	}

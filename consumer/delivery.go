@@ -96,17 +96,20 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	d.txn.Stale, d.txn.Joining = after.Stale, after.Joining
 	d.txn.Changes, d.txn.Messages = d.iterator, d.messages()
 	defer d.over.Store(true)
+	if s.pool != nil {
+		return s.pool.take(d, after)
+	}
 	if !s.deliver(&d.txn) {
 		return errBreak
 	}
 	if d.failure != nil { // even if the caller took no notice
 		return d.failure
 	}
-	if !d.txn.Idle {
-		s.progress.transactions.Add(1)
-		s.progress.changes.Add(d.count)
+	if d.txn.Idle {
+		s.progress.moveTo(after)
+	} else {
+		s.progress.pass(d.count, after)
 	}
-	s.progress.moveTo(after)
 	return nil
 }
 

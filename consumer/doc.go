@@ -15,5 +15,8 @@
 //     [FromPosition]. Package pgsink does that exactly once for writes to Postgres,
 //     and [Config.Group] does it at least once for anything else.
 //
+// Do not pass transactions from the loop to other goroutines, since the position
+// would pass unfinished work. [Consumer.Parallel] runs a slow handler on many workers.
+//
 // [the promise]: https://github.com/unbottle/unbottle/blob/main/docs/guarantees.md#the-promise
 package consumer

@@ -6,7 +6,6 @@ import (
 	"math"
 	"time"
 
-	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
 )
 
@@ -14,7 +13,7 @@ import (
 const standbyCheck = 2 * time.Second
 
 // followAsMember delivers whenever this member is the active one.
-func (c *Consumer) followAsMember(ctx context.Context, deliver func(*unbottle.Transaction) bool) error {
+func (c *Consumer) followAsMember(ctx context.Context, deliver recipient) error {
 	m := &member{
 		config: &c.config, fetcher: c.client, progress: &c.progress, topic: c.client.Address.MarksTopic,
 		terms: make(chan context.Context, 1), endTerm: func(error) {},
@@ -73,7 +72,7 @@ func (c *Consumer) awaitTerm(m *member) (context.Context, error) {
 }
 
 // serve is the life of the active member.
-func (c *Consumer) serve(term context.Context, m *member, deliver func(*unbottle.Transaction) bool) error {
+func (c *Consumer) serve(term context.Context, m *member, deliver recipient) error {
 	from, err := m.takeOver(term, c.startPoint())
 	if err != nil {
 		return err

@@ -101,6 +101,13 @@ func (p *progress) moveTo(next assemble.Point) {
 	p.wake()
 }
 
+// pass moves past a transaction that is handled.
+func (p *progress) pass(changes int64, after assemble.Point) {
+	p.transactions.Add(1)
+	p.changes.Add(changes)
+	p.moveTo(after)
+}
+
 func (p *progress) wake() {
 	if p.moved != nil {
 		close(p.moved)

@@ -185,6 +185,9 @@ func curedBySnapshot(err error) bool {
 	if _, refused := errors.AsType[refusedGap](err); refused {
 		return false
 	}
+	if _, ofHandler := errors.AsType[handlerError](err); ofHandler {
+		return false
+	}
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
 	_, migrated := errors.AsType[*unbottle.SchemaChangeError](err)
 	return lost || migrated || errors.Is(err, unbottle.ErrNamespaceGone) ||

@@ -22,6 +22,7 @@ type stream struct {
 	client       *fetch.Client
 	progress     *progress
 	deliver      func(*unbottle.Transaction) bool
+	pool         *pool // takes the place of deliver under Parallel
 
 	marks     *fetch.MarkFeed
 	reader    *fetch.Reader
@@ -32,7 +33,8 @@ type stream struct {
 
 // stream delivers from start on, and returns only with an error. reached is the
 // last mark whose delivery has begun.
-func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver func(*unbottle.Transaction) bool) (reached *wire.Mark, err error) {
+func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver recipient) (reached *wire.Mark, err error) {
+	handling := ctx
 	ctx, cancel := context.WithCancel(ctx)
 	marks := c.client.FollowMarks(ctx, start.Mark)
 	defer marks.Wait()
@@ -41,7 +43,7 @@ func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver fun
 		return start.Mark, err
 	}
 	s := &stream{
-		config: &c.config, subscription: c.subscription, client: c.client, progress: &c.progress, deliver: deliver,
+		config: &c.config, subscription: c.subscription, client: c.client, progress: &c.progress, deliver: deliver.loop,
 		marks: marks, reader: c.client.NewReader(),
 		assembler: assemble.New(start, c.subscription, reorder.Config{MemoryBytes: c.config.MemoryBytes, SpillDir: c.config.SpillDir}),
 	}
@@ -54,6 +56,10 @@ func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver fun
 		s.assembler.Close()
 		c.progress.publish(assemble.Report{})
 	}()
+	if deliver.parallel != nil {
+		s.pool = c.newPool(handling, deliver.parallel, cancel)
+		defer func() { err = s.pool.close(err) }()
+	}
 	for err = s.watchGaps(ctx, start); err == nil; {
 		err = s.step(ctx)
 	}
