@@ -35,6 +35,11 @@ type Config struct {
 	// later commits only until no table is stale or joining.
 	Until unbottle.LSN
 
+	// MaxBatch lets Run commit up to this many source transactions in one transaction of the
+	// target. It takes only those that are already waiting, so a quiet stream is no slower.
+	// The default is one. Mirror makes its own batches, and ignores it.
+	MaxBatch int
+
 	// Logger defaults to [slog.Default].
 	Logger *slog.Logger
 	// OnProgress, if set, is called after each commit and each change of state, one
@@ -48,6 +53,8 @@ func (c Config) validate() error {
 		return errors.New("pgsink: Config.Target is empty: give the URL of the database to write to")
 	case c.Name == "" || len(c.Name) > 255 || !utf8.ValidString(c.Name) || strings.ContainsRune(c.Name, 0):
 		return errors.New("pgsink: Config.Name must be text of 1 to 255 bytes: the sink's position is saved under it")
+	case c.MaxBatch < 0:
+		return errors.New("pgsink: Config.MaxBatch is negative: leave it zero for one transaction at a time")
 	case c.Source == nil:
 		return errors.New("pgsink: Config.Source is nil: give a consumer")
 	}

@@ -46,6 +46,11 @@ func forBothSinks(t *testing.T, test func(l *lab, start func() (stop func()))) {
 		l := newLab(t, journalSchema)
 		test(l, func() func() { return l.startRun(copyEntries) })
 	})
+	t.Run("Run in batches", func(t *testing.T) {
+		l := newLab(t, journalSchema)
+		l.cfg.MaxBatch = 10
+		test(l, func() func() { return l.startRun(copyEntries) })
+	})
 }
 
 // block keeps a sink's next write waiting, until the function returned is called.

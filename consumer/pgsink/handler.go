@@ -41,17 +41,20 @@ func callHandler(ctx context.Context, handler handlerFunc, session *sinkstate.Se
 		return 0, reading.failure
 	case lent.ended:
 		return 0, errEndedTransaction
-	case err != nil:
-		return 0, err
-	}
-	_, err = tx.Exec(ctx, closeGuard)
-	switch pgdial.Code(err) {
-	case "34000":
-		return 0, errEndedTransaction
-	case "25P02":
-		return 0, errors.New("a statement failed, and the handler returned nil: return its error")
 	}
 	return reading.count, err
+}
+
+// unguard lets tx commit, unless a handler has ended it or left it failed.
+func unguard(ctx context.Context, tx pgx.Tx) error {
+	_, err := tx.Exec(ctx, closeGuard)
+	switch pgdial.Code(err) {
+	case "34000":
+		return errEndedTransaction
+	case "25P02":
+		return errors.New("a statement failed, and the handler returned nil: return its error")
+	}
+	return err
 }
 
 // lentTx is a transaction that its borrower cannot end.

@@ -31,6 +31,9 @@ import (
 // tx has the isolation level of default_transaction_isolation, which Config.Target
 // may set. Triggers and foreign keys work as usual.
 //
+// With Config.MaxBatch, several calls may share one tx. If anything fails, they are all
+// rolled back and made again with a tx each, so only the transaction at fault is left out.
+//
 // Run returns nil at Config.Until or if the source ends, and ctx's error if ctx ends.
 func Run(ctx context.Context, cfg Config, handler func(ctx context.Context, tx pgx.Tx, txn *unbottle.Transaction) error) error {
 	if handler == nil {
@@ -43,7 +46,7 @@ func Run(ctx context.Context, cfg Config, handler func(ctx context.Context, tx p
 	if err := unpin(s.connConfig, cfg.Target, "default_transaction_isolation", "row_security"); err != nil {
 		return err
 	}
-	return s.run(ctx, &runner{handler: handler, log: s.log, progress: s.progress})
+	return s.run(ctx, &runner{handler: handler, maxBatch: cfg.MaxBatch, log: s.log, progress: s.progress})
 }
 
 // unpin leaves settings to the connection string, the role and the database.
@@ -64,6 +67,7 @@ func unpin(cfg *pgx.ConnConfig, url string, settings ...string) error {
 // runner is Run's way to apply transactions.
 type runner struct {
 	handler  handlerFunc
+	maxBatch int
 	log      *slog.Logger
 	progress *reporter
 
@@ -71,6 +75,8 @@ type runner struct {
 	end     passEnd
 	joining sinkstate.JoiningNote
 	news    chan struct{} // of end.idle
+	// suspects is how many of the next transactions were in a batch that failed.
+	suspects int
 }
 
 func (r *runner) catchUp(context.Context, *sinkstate.Session, *limit) (sinkstate.Restart, error) {
@@ -99,19 +105,19 @@ func (r *runner) apply(ctx context.Context, session *sinkstate.Session, source S
 		defer cancel()
 		heartFailure = r.heartbeats(ctx, session, following.Done())
 	})
-	err := r.follow(following, session, source.Follow(following, from))
+	err := r.follow(following, session, inBatches(following, source, from, r.maxBatch))
 	cancel()
 	heart.Wait()
 	return r.end, cmp.Or(err, heartFailure, ctx.Err())
 }
 
 // follow handles transactions until they end, ctx ends or the session is out of date.
-func (r *runner) follow(ctx context.Context, session *sinkstate.Session, all transactions) error {
-	for txn, err := range all {
+func (r *runner) follow(ctx context.Context, session *sinkstate.Session, all batches) error {
+	for txns, err := range all {
 		goOn := false
 		err = retry.Permanent(err)
 		if err == nil {
-			goOn, err = r.take(ctx, session, txn)
+			goOn, err = r.take(ctx, session, txns)
 		}
 		if ctx.Err() != nil {
 			break
@@ -148,7 +154,8 @@ func (r *runner) heartbeats(ctx context.Context, session *sinkstate.Session, don
 	}
 }
 
-func (r *runner) take(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (goOn bool, err error) {
+func (r *runner) take(ctx context.Context, session *sinkstate.Session, txns []*unbottle.Transaction) (goOn bool, err error) {
+	txn := txns[0]
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.end.restart != "" || ctx.Err() != nil {
@@ -165,8 +172,32 @@ func (r *runner) take(ctx context.Context, session *sinkstate.Session, txn *unbo
 		return true, nil
 	}
 	r.end.idle = unbottle.Position{} // it may compare as later, if the namespace was made anew
-	r.end.restart, err = r.handle(ctx, session, txn)
+	r.end.restart, err = r.handleBatch(ctx, session, txns)
 	return r.end.restart == "" && err == nil, err
+}
+
+// handleBatch commits transactions together, or else one by one. Only that finds the one at
+// fault, since a deferred constraint fails at the commit.
+func (r *runner) handleBatch(ctx context.Context, session *sinkstate.Session, txns []*unbottle.Transaction) (sinkstate.Restart, error) {
+	if len(txns) > 1 && r.suspects == 0 {
+		restart, err := r.attempt(ctx, session, txns...)
+		if err == nil || ctx.Err() != nil {
+			return restart, err
+		}
+		r.suspects = len(txns)
+		if session.Conn.IsClosed() {
+			return "", retry.Againf("lost the target during a batch that begins with %s: %s", describeTransaction(txns[0]), err.Error())
+		}
+		r.log.Warn("a batch failed; trying its transactions one by one", "lsn", txns[0].LSN, "transactions", len(txns), "error", err)
+		r.progress.retrying(err)
+	}
+	for _, txn := range txns {
+		if restart, err := r.handle(ctx, session, txn); restart != "" || err != nil {
+			return restart, err
+		}
+		r.suspects = max(0, r.suspects-1)
+	}
+	return "", nil
 }
 
 // handle tries a transaction for as long as the target asks for another try.
@@ -197,19 +228,24 @@ func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *un
 	}
 }
 
-// attempt makes one try at a transaction, and leaves none open.
-func (r *runner) attempt(ctx context.Context, session *sinkstate.Session, txn *unbottle.Transaction) (sinkstate.Restart, error) {
+// attempt makes one try at some transactions, and leaves none open in the target.
+func (r *runner) attempt(ctx context.Context, session *sinkstate.Session, txns ...*unbottle.Transaction) (sinkstate.Restart, error) {
 	tx, err := session.Conn.BeginTx(ctx, pgx.TxOptions{BeginQuery: beginGuarded})
 	if err != nil {
 		return "", err
 	}
 	defer tx.Rollback(ctx)
-	changes, err := callHandler(ctx, r.handler, session, tx, txn)
-	if err != nil {
+	var advance sinkstate.Advance
+	for _, txn := range txns {
+		changes, err := callHandler(ctx, r.handler, session, tx, txn)
+		if err != nil {
+			return "", err
+		}
+		advance.Include(txn, changes)
+	}
+	if err := unguard(ctx, tx); err != nil {
 		return "", err
 	}
-	var advance sinkstate.Advance
-	advance.Include(txn, changes)
 	if restart, err := session.Require(ctx, session.Gate(), session.Swap(advance)); restart != "" || err != nil {
 		return restart, err
 	}
