@@ -15,10 +15,13 @@ type Kept struct {
 	Bytes   int64 // about what it takes of memory
 }
 
-// Transaction returns a copy of txn, or false if that would exceed limit bytes or its changes
-// end in an error.
+// Transaction returns a copy of txn, or false if that would exceed limit bytes or it cannot be
+// read to its end.
 func Transaction(txn *unbottle.Transaction, limit int64) (Kept, bool) {
-	var changes []unbottle.Change
+	var (
+		changes  []unbottle.Change
+		messages []unbottle.Message
+	)
 	size := int64(unsafe.Sizeof(*txn)) + int64(len(txn.Sequences))*int64(unsafe.Sizeof(unbottle.Sequence{}))
 	if !txn.Idle {
 		for change, err := range txn.Changes() {
@@ -29,16 +32,29 @@ func Transaction(txn *unbottle.Transaction, limit int64) (Kept, bool) {
 		}
 	}
 	copied := *txn
-	copied.Changes = func() iter.Seq2[unbottle.Change, error] {
-		return func(yield func(unbottle.Change, error) bool) {
-			for _, change := range changes {
-				if !yield(change, nil) {
+	copied.Changes = each(changes)
+	if !txn.Idle && txn.Messages != nil {
+		for message, err := range txn.Messages() {
+			if size += int64(int(unsafe.Sizeof(message)) + len(message.Prefix) + len(message.Content)); err != nil || size > limit {
+				return Kept{}, false
+			}
+			messages = append(messages, message)
+		}
+		copied.Messages = each(messages)
+	}
+	return Kept{&copied, int64(len(changes)), size}, true
+}
+
+func each[T any](values []T) func() iter.Seq2[T, error] {
+	return func() iter.Seq2[T, error] {
+		return func(yield func(T, error) bool) {
+			for _, value := range values {
+				if !yield(value, nil) {
 					return
 				}
 			}
 		}
 	}
-	return Kept{&copied, int64(len(changes)), size}, true
 }
 
 func sizeOf(change *unbottle.Change) int64 {

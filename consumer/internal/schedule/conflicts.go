@@ -65,7 +65,9 @@ func (c *Conflicts) Keys(txn *unbottle.Transaction) (keys []Key, alone bool, err
 		for _, name := range names {
 			keys = append(keys, keyOf("user", name))
 		}
-		//MESSAGE
+		if message, ok := event.(unbottle.Message); ok && len(names) == 0 {
+			keys = append(keys, keyOf("prefix", message.Prefix))
+		}
 	}
 	return keys, false, nil
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -85,6 +86,7 @@ func TestConflicts(t *testing.T) {
 	item := func(id int, order string) *unbottle.Transaction {
 		return source.Commit(ct.Insert(items, ct.Row{"id": id, "v": order}))
 	}
+	message := func(prefix, key string) *unbottle.Transaction { return source.Commit(ct.Message(prefix, []byte(key))) }
 	with := func(txn unbottle.Transaction) *unbottle.Transaction { return source.Add(txn) }
 	move := source.Commit(ct.Update(orders, ct.Row{"id": 1}, ct.Row{"id": 2}))
 	largeKey := source.Commit(ct.Update(orders, ct.Row{"id": 1}, ct.Row{"v": "x"}))
@@ -113,9 +115,16 @@ func TestConflicts(t *testing.T) {
 		"altered":         {add(orders, 1), with(unbottle.Transaction{Altered: []*unbottle.Table{items}}), "alone"},
 		"newly stale":     {add(orders, 1), with(stale), "alone"},
 		"still stale":     {with(stale), with(stale), "at once"},
+		"same prefix":     {message("p", ""), message("p", ""), "in order"},
+		"other prefix":    {message("p", ""), message("q", ""), "at once"},
+		"keyed messages":  {message("p", "a"), message("p", "b"), "at once"},
+		"message and row": {message("p", "a"), item(1, "a"), "in order"},
 		"sequence values": {with(sequences), with(sequences), "in order"},
 	} {
 		conflicts := Conflicts{UserKeys: func(event unbottle.Event) ([]string, error) {
+			if message, ok := event.(unbottle.Message); ok {
+				return strings.Fields(string(message.Content)), nil
+			}
 			switch change, _ := event.(unbottle.Change); {
 			case change.Table != items:
 				return nil, nil
