@@ -129,6 +129,9 @@ func (s *stream) reportGaps(ctx context.Context, mark *wire.Mark) error {
 			from = before.mark.To
 		}
 		if state.Slot != "" && state.Slot != before.state.Slot && from != 0 {
+			if err := s.finishEarlier(); err != nil {
+				return err
+			}
 			if err := s.config.reportSkip(ctx, from, mark.To, "the namespace was reseeded"); err != nil {
 				return err
 			}
@@ -148,6 +151,9 @@ func (s *stream) reportGaps(ctx context.Context, mark *wire.Mark) error {
 		gaps = append(gaps, ofTables...)
 	}
 	for _, gap := range gaps {
+		if err := s.finishEarlier(); err != nil {
+			return err
+		}
 		if err := s.config.report(ctx, gap); err != nil {
 			return err
 		}

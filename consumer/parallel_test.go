@@ -330,6 +330,21 @@ func TestParallelFinishesWhatCameBeforeALoss(t *testing.T) {
 	require.Equal(t, sound, c.Position().LSN())
 }
 
+func TestParallelFinishesWhatCameBeforeAGap(t *testing.T) {
+	var handled, beforeGap atomic.Int64
+	l, c := inserts(t, 3, "x", consumer.Config{ChangesOnly: true, OnGap: func(context.Context, *unbottle.GapError) error {
+		beforeGap.Store(handled.Load())
+		return errPoison
+	}})
+	l.snapshot([]string{"b"}, nil)
+	require.ErrorIs(t, c.Parallel(bounded(t), consumer.ParallelOptions{}, func(context.Context, *unbottle.Transaction) error {
+		time.Sleep(100 * time.Millisecond)
+		handled.Add(1)
+		return nil
+	}), errPoison)
+	require.EqualValues(t, 3, beforeGap.Load())
+}
+
 func TestDeposedMemberStopsItsWorkers(t *testing.T) {
 	t.Parallel()
 	l := newLog(t)
@@ -361,11 +376,12 @@ func BenchmarkParallel(b *testing.B) {
 		commits := 200 * workers
 		l, c := inserts(b, commits, "x", consumer.Config{})
 		begun := time.Now()
-		defer inParallel(b, c, consumer.ParallelOptions{Workers: workers}, func(context.Context, *unbottle.Transaction) error {
+		stop := inParallel(b, c, consumer.ParallelOptions{Workers: workers}, func(context.Context, *unbottle.Transaction) error {
 			time.Sleep(5 * time.Millisecond)
 			return nil
-		})()
+		})
 		require.NoError(b, c.Wait(bounded(b), l.lsn))
+		require.ErrorIs(b, stop(), context.Canceled)
 		return float64(commits) / time.Since(begun).Seconds()
 	}
 	var one, many []float64

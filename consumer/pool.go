@@ -28,7 +28,7 @@ type pool struct {
 	lastMark  *wire.Mark
 
 	mu      sync.Mutex
-	ended   sync.Cond // a job has
+	ended   sync.Cond // signalled when a job ends
 	queue   schedule.Queue[task]
 	running map[*job]context.CancelFunc
 	failure error
@@ -60,6 +60,14 @@ func (p *pool) close(err error) error {
 	}
 	defer p.cancel()
 	return cmp.Or(p.awaitRoom(0), err)
+}
+
+// finishEarlier returns once all that the stream has delivered is handled.
+func (s *stream) finishEarlier() error {
+	if s.pool == nil {
+		return nil
+	}
+	return s.pool.awaitRoom(0)
 }
 
 // take queues a delivery, or handles it at once if it must run alone.

@@ -47,12 +47,12 @@ type pipeline struct {
 	registry, namespace string
 }
 
-func publish(t *testing.T, schema string) *pipeline {
+func publish(t *testing.T, schema string, messages ...string) *pipeline {
 	t.Parallel()
 	p := &pipeline{testenv.Database(t), "zk://" + testenv.ZooKeeper(t), testenv.Namespace(t)}
 	p.Exec(t, schema)
 	publisher, err := producer.New(producer.Config{
-		Source: p.URL, Brokers: testenv.Kafka(t), Registry: p.registry, Namespace: p.namespace, Partitions: 4,
+		Source: p.URL, Brokers: testenv.Kafka(t), Registry: p.registry, Namespace: p.namespace, Partitions: 4, Messages: messages,
 		Logger: slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn})),
 	})
 	require.NoError(t, err)

@@ -63,7 +63,7 @@ func (h *webhook) received() int {
 
 func TestOutboxSendsEachEventUnderOneKeyAndInOrder(t *testing.T) {
 	const subjects = 21
-	p, binary := publish(t, script(t, "outbox/schema.sql")), build(t, "outbox")
+	p, binary := publish(t, script(t, "outbox/schema.sql"), "outbox"), build(t, "outbox")
 	hook := &webhook{keys: map[int][]string{}, accepted: map[string][]int{}}
 	server := httptest.NewServer(hook)
 	t.Cleanup(server.Close)
@@ -102,6 +102,8 @@ func TestOutboxSendsEachEventUnderOneKeyAndInOrder(t *testing.T) {
 
 	second.await(t, "400 Bad Request")
 	require.Len(t, second.await(t, "no JSON"), 2)
+	written++ // and this one is behind the migration's snapshot
+	p.Exec(t, fmt.Sprintf(`INSERT INTO outbox (event) VALUES ('{"subject": "%d", "n": %d}')`, written%subjects, written))
 	testenv.Eventually(t, patience, "all events", func() bool { return hook.received() >= written })
 	hook.mu.Lock()
 	defer hook.mu.Unlock()
