@@ -57,7 +57,10 @@ func TestRunBatchesWhatIsWaiting(t *testing.T) {
 	l.cfg.MaxBatch, l.cfg.Until = 8, beyond.LSN
 	require.NoError(t, l.run(l.backlogOf(14, func(ctx context.Context, tx pgx.Tx, txn *unbottle.Transaction) error {
 		changes := 0
-		for range txn.Changes() {
+		for _, err := range txn.Changes() {
+			if err != nil {
+				return err
+			}
 			changes++
 		}
 		_, err := tx.Exec(ctx, "INSERT INTO calls VALUES ($1::text::pg_lsn, $2)", txn.Position.LSN().String(), changes)

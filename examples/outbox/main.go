@@ -77,7 +77,8 @@ func post(ctx context.Context, url, key, text string) error {
 
 // setAside prints the events of a transaction that keeps failing. Keep that output.
 func setAside(_ context.Context, txn *unbottle.Transaction, cause error) error {
-	return each(txn, func(key, text string) error { return json.NewEncoder(os.Stdout).Encode([]string{key, text, cause.Error()}) })
+	out := json.NewEncoder(os.Stdout)
+	return each(txn, func(key, text string) error { return out.Encode([]string{key, text, cause.Error()}) })
 }
 
 func main() {

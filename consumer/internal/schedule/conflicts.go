@@ -44,7 +44,10 @@ func (c *Conflicts) Barrier(txn *unbottle.Transaction) bool {
 // Keys returns the keys of a transaction that is in memory, or else that it must run alone.
 // An error is that of UserKeys.
 func (c *Conflicts) Keys(txn *unbottle.Transaction) (keys []Key, alone bool, err error) {
-	for change := range txn.Changes() {
+	for change, err := range txn.Changes() {
+		if err != nil {
+			return nil, true, err
+		}
 		var known bool
 		keys, known = appendRowKeys(keys, change)
 		alone = c.reshaped(change.Table) || !known || alone
@@ -55,12 +58,13 @@ func (c *Conflicts) Keys(txn *unbottle.Transaction) (keys []Key, alone bool, err
 	if len(txn.Sequences) > 0 {
 		keys = append(keys, keyOf("sequences"))
 	}
-	for event := range txn.Events() {
+	for event, err := range txn.Events() {
 		var names []string
-		if c.UserKeys != nil {
-			if names, err = c.UserKeys(event); err != nil {
-				return nil, true, err
-			}
+		if err == nil && c.UserKeys != nil {
+			names, err = c.UserKeys(event)
+		}
+		if err != nil {
+			return nil, true, err
 		}
 		for _, name := range names {
 			keys = append(keys, keyOf("user", name))
