@@ -15,8 +15,22 @@ var (
 	ErrPositionMismatch = errors.New("position does not match")
 	// ErrNamespaceGone means that the namespace was dropped or made anew.
 	ErrNamespaceGone = errors.New("namespace is gone")
-	// ErrAbsent means that a change does not carry the column that was read.
+	// ErrStale means that a table is stale, and the consumer was set to fail then.
+	ErrStale = errors.New("tables are stale")
+
+	// ErrAbsent means that a change does not carry the column that was read. Unless
+	// there is no row at all, the error is also ErrNotSent or ErrNoColumn.
 	ErrAbsent = errors.New("column is absent")
+	// ErrNotSent means that the table has the column, and Postgres left its value out:
+	// it is a large one that an update left alone, or is outside the key of an old row.
+	ErrNotSent = fmt.Errorf("%w", ErrAbsent)
+	// ErrNoColumn means that the table has no such column: it was renamed, dropped,
+	// left out of the stream or mistyped.
+	ErrNoColumn = fmt.Errorf("%w", ErrAbsent)
+	// ErrNull means that [Row.Text] found NULL.
+	ErrNull = errors.New("column is NULL")
+	// ErrNoKey means that a change is a truncation, or is of a table without a key.
+	ErrNoKey = errors.New("change has no key")
 )
 
 // DataLossError reports that a record which the producer wrote is missing from

@@ -1,5 +1,7 @@
 package unbottle
 
+import "fmt"
+
 // Kind says what a row holds for a column.
 type Kind uint8
 
@@ -40,7 +42,23 @@ func (r Row) IsZero() bool { return r.table == nil }
 // them.
 func (r Row) Values() []Value { return r.values }
 
-// Value returns the named column, which is absent if the table has none such.
+// Text returns a column's value as Postgres prints it. If there is none, the error
+// says why: [ErrNull], [ErrNotSent], [ErrNoColumn], or just [ErrAbsent] for the zero Row.
+func (r Row) Text(column string) (string, error) {
+	switch value := r.Value(column); value.Kind {
+	case Absent:
+		return "", r.absent(column)
+	case Null:
+		return "", fmt.Errorf("%w: %q of %s; scan it into a pointer to allow that", ErrNull, column, r.table)
+	default:
+		return value.Text, nil
+	}
+}
+
+func (r Row) has(column string) bool { return !r.IsZero() && r.table.ColumnIndex(column) >= 0 }
+
+// Value returns the named column, which is absent if the table has none such. It
+// checks nothing, so prefer [Row.Text] or [Row.Scan].
 func (r Row) Value(column string) Value {
 	if r.table != nil {
 		if i := r.table.ColumnIndex(column); 0 <= i && i < len(r.values) {

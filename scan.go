@@ -20,8 +20,8 @@ import (
 // an array, or a sql.Scanner. A column that may be NULL needs a pointer, or
 // another type that can hold NULL.
 //
-// If the row does not carry the column, the error is [ErrAbsent]. Only a *Value
-// takes an absent column.
+// If the row does not carry the column, the error is [ErrNotSent] or [ErrNoColumn],
+// which are both [ErrAbsent]. Only a *Value takes an absent column.
 func (r Row) Scan(column string, dest any) error {
 	if v := reflect.ValueOf(dest); v.Kind() != reflect.Pointer || v.IsNil() {
 		return fmt.Errorf("cannot scan column %q into %T: pass a pointer that is not nil", column, dest)
@@ -37,9 +37,12 @@ func (r Row) Scan(column string, dest any) error {
 // tag "-" skips a field, the fields of an embedded struct count as the outer
 // one's, and columns with no field are ignored.
 //
-// An absent column is an error, unless its field is a [Value] or is tagged as in
-// `db:"body,optional"`. An optional field is then left as it is, so scanning an
-// update into the stored struct keeps the large values that it left alone.
+// An absent column is an error. Tag a field as in `db:"body,keep"`, and it is left as
+// it is where the error would be [ErrNotSent]. So scanning an update into the stored
+// struct keeps the large values that it left alone, and a renamed column is still an error.
+//
+// A field that is tagged "optional", or is a [Value] without "keep", also puts up with a
+// column that the table does not have. That hides a rename, so prefer "keep".
 func (r Row) ScanStruct(dest any) error {
 	v := reflect.ValueOf(dest)
 	if v.Kind() != reflect.Pointer || v.Elem().Kind() != reflect.Struct {
@@ -49,7 +52,10 @@ func (r Row) ScanStruct(dest any) error {
 	defer typeMaps.Put(types)
 	for _, field := range fieldsOf(v.Elem().Type()) {
 		column := r.columnFor(field)
-		if field.optional && r.Value(column).Kind == Absent {
+		if (field.optional || field.keep) && r.Value(column).Kind == Absent {
+			if !field.optional && !r.has(column) {
+				return r.absent(column)
+			}
 			continue
 		}
 		if err := r.scan(types, column, v.Elem().FieldByIndex(field.index).Addr().Interface()); err != nil {
@@ -83,15 +89,15 @@ func (r Row) absent(name string) error {
 	if r.IsZero() {
 		return fmt.Errorf("%w: there is no row to read %q from, as before an insert or after a delete", ErrAbsent, name)
 	}
-	if r.table.ColumnIndex(name) >= 0 {
+	if r.has(name) {
 		return fmt.Errorf("%w: this change does not carry %q of %s, being an old row's key or an update that left "+
-			"a large value alone; with REPLICA IDENTITY FULL it would", ErrAbsent, name, r.table)
+			"a large value alone; with REPLICA IDENTITY FULL it would", ErrNotSent, name, r.table)
 	}
 	var names []string
 	for _, column := range r.table.Columns {
 		names = append(names, column.Name)
 	}
-	return fmt.Errorf("%w: %s has no column %q%s", ErrAbsent, r.table, name, suggest.Near(name, names))
+	return fmt.Errorf("%w: %s has no column %q%s", ErrNoColumn, r.table, name, suggest.Near(name, names))
 }
 
 // scanOID picks the type to read a column as. One that pgx does not know, such
@@ -125,9 +131,9 @@ var typeMaps = sync.Pool{New: func() any {
 }}
 
 type structField struct {
-	index            []int
-	name             string
-	tagged, optional bool
+	index                  []int
+	name                   string
+	tagged, optional, keep bool
 }
 
 var structFields sync.Map // reflect.Type to []structField
@@ -147,7 +153,8 @@ func fieldsOf(t reflect.Type) []structField {
 				fields = append(fields, inner)
 			}
 		case field.IsExported():
-			f := structField{field.Index, name, name != "", slices.Contains(strings.Split(options, ","), "optional")}
+			options := strings.Split(options, ",")
+			f := structField{field.Index, name, name != "", slices.Contains(options, "optional"), slices.Contains(options, "keep")}
 			if !f.tagged {
 				f.name = field.Name
 			}

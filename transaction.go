@@ -7,6 +7,7 @@ import (
 )
 
 // Transaction is one commit of the source, whole, or a snapshot of some tables.
+// [Transaction.Kind] says which.
 type Transaction struct {
 	XID  uint32    // zero for a snapshot
 	LSN  LSN       // of the commit, or the point that a snapshot shows
@@ -35,8 +36,12 @@ type Transaction struct {
 	// as some migrations do. Their changes may not fit the rows delivered so far,
 	// or be missing, until a later snapshot replaces or removes them. To show
 	// only states that the source had, skip those changes and publish nothing
-	// until a transaction comes with no stale tables.
+	// until a transaction comes with no stale tables. The consumer's Config.OnStale
+	// can do that for you.
 	Stale []TableName
+	// Merged marks all that happened while tables were stale, as one transaction. Only a
+	// consumer that waits for stale tables gets these; see [Merged].
+	Merged bool
 
 	// Joining lists tables that a later snapshot will bring, and whose changes are
 	// not delivered until then. Those that are not also Stale were added by the
@@ -61,7 +66,8 @@ type Transaction struct {
 }
 
 // IdempotencyKey returns a text that is the same whenever this change is
-// delivered, to any consumer, and that no other change has.
+// delivered, to any consumer, and that no other change has. In a [Merged] transaction,
+// it is the same only for consumers that merge the same changes.
 func (t *Transaction) IdempotencyKey(c Change) string {
 	at := t.Position.fields()
 	return fmt.Sprintf("%016x.%d.%X.%d", at.Namespace, at.Mark, uint64(t.LSN), c.Seq)
