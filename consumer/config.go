@@ -29,7 +29,13 @@ type Config struct {
 	// `"My Schema"."Orders"`. Only their topics are fetched, and a transaction
 	// that touches none of them is not delivered. The default is every table,
 	// including those that appear later.
+	//
+	// As for the producer, * and ? are wildcards, and a pattern such as "audit.*" also
+	// takes in tables that appear later. One that is the very name of a published table
+	// stands for that table alone.
 	Tables []string
+	// Exclude leaves tables out, by the same patterns.
+	Exclude []string
 	// RequireOldRows lists tables whose updates and deletes must carry the whole
 	// old row. The consumer stops if the source does not send it.
 	RequireOldRows []string
@@ -41,6 +47,9 @@ type Config struct {
 	// effects. Otherwise the consumer stops with an [unbottle.SchemaChangeError] where it would
 	// have to.
 	SchemaChanges bool
+
+	// OnStale says what to do while a subscribed table is stale. The default is StaleDeliver.
+	OnStale OnStale
 
 	// Start is where to begin when no position is known. The default is
 	// FromSnapshot().
@@ -86,6 +95,8 @@ type Config struct {
 // leaves Index when divided by Count. Each shard gets its slice of every
 // transaction, and every truncation. The zero Shard is everything.
 //
+// Open refuses a shard that would have no partition.
+//
 // All changes to one key go to one shard. An update that moves a row to another
 // shard's key arrives as a Delete in one and an Insert in the other.
 type Shard struct {
@@ -104,6 +115,9 @@ func (c Config) validated() (Config, error) {
 		return c, fmt.Errorf("the memory budget of %d bytes is negative: leave it zero for the default", c.MemoryBytes)
 	case c.Start.kind == fromTime && c.Start.time.IsZero():
 		return c, errors.New("the time to start from is not set: give one, or start from the snapshot")
+	}
+	if err := c.checkOnStale(); err != nil {
+		return c, err
 	}
 	c.MemoryBytes = max(minMemoryBytes, cmp.Or(c.MemoryBytes, defaultMemoryBytes))
 	c.Logger = cmp.Or(c.Logger, slog.Default()).With("namespace", c.Namespace)

@@ -40,7 +40,7 @@ func Open(ctx context.Context, config Config) (*Consumer, error) {
 	if err != nil {
 		return nil, retry.Permanent(err)
 	}
-	subscribed, err := subscription.New(config.Tables, config.RequireOldRows, subscription.Shard(config.Shard))
+	subscribed, err := subscription.New(config.Tables, config.RequireOldRows, subscription.Shard(config.Shard), config.Exclude...)
 	if err != nil {
 		return nil, retry.Permanent(err)
 	}

@@ -94,6 +94,9 @@ func (s *stream) handOver(ctx context.Context, d *delivery, after assemble.Point
 	}
 	d.txn.Position = after.Position
 	d.txn.Stale, d.txn.Joining = after.Stale, after.Joining
+	if held, err := s.mindStale(ctx, d, after); held || err != nil {
+		return err
+	}
 	d.txn.Changes = d.iterator
 	defer d.over.Store(true)
 	if !s.deliver(&d.txn) {

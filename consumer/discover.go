@@ -138,6 +138,7 @@ func (c *Consumer) awaitMark(ctx context.Context, after *wire.Mark, message stri
 func (c *Consumer) readState(ctx context.Context) (*wire.State, error) {
 	state, err := c.client.Conn().Marks.State(ctx, c.opened)
 	if err == nil {
+		c.subscription.Pin(state)
 		c.progress.learn(state)
 		c.noteOrigin(c.opened, state)
 	}
@@ -164,5 +165,8 @@ func (c *Consumer) checkSubscription(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(c.subscription.CheckNames(c.config.Namespace, published), c.subscription.CheckOldRows(state))
+	if unmatched := c.subscription.Unmatched(published); len(unmatched) > 0 {
+		c.config.Logger.Warn("some patterns match no table so far", "patterns", unmatched)
+	}
+	return errors.Join(c.subscription.CheckNames(c.config.Namespace, published), c.subscription.CheckOldRows(state), c.subscription.CheckShard(state))
 }

@@ -24,6 +24,12 @@ func init() {
 		}
 		return nil
 	}
+	preload.ConfigOf = func(source any) any {
+		if c, ok := source.(interface{ settings() Config }); ok {
+			return c.settings()
+		}
+		return nil
+	}
 	preload.AwaitedAt = func(ctx context.Context, source any, at unbottle.Position) (stale, joining []unbottle.TableName, err error) {
 		var point assemble.Point
 		if c, ok := source.(interface {
@@ -34,6 +40,8 @@ func init() {
 		return point.Stale, point.Joining, err
 	}
 }
+
+func (c *Consumer) settings() Config { return c.config }
 
 // preloader is a consumer's [preload.Source].
 type preloader struct {

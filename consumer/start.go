@@ -181,7 +181,7 @@ func (c *Consumer) locateTime(ctx context.Context, conn *fetch.Conn, head *wire.
 func curedBySnapshot(err error) bool {
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
 	_, migrated := errors.AsType[*unbottle.SchemaChangeError](err)
-	return lost || migrated || errors.Is(err, unbottle.ErrNamespaceGone) ||
+	return lost || migrated || errors.Is(err, unbottle.ErrStale) || errors.Is(err, unbottle.ErrNamespaceGone) ||
 		errors.Is(err, unbottle.ErrPositionMismatch) && !errors.Is(err, errOtherSubscription)
 }
 

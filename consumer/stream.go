@@ -27,11 +27,16 @@ type stream struct {
 	reader    *fetch.Reader
 	request   *fetch.Request // in flight or partly read, if any
 	assembler *assemble.Assembler
+	hold      *hold // nil unless it waits for stale tables
 }
 
 // stream delivers from start on, and returns only with an error. reached is the
 // last mark whose delivery has begun.
 func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver func(*unbottle.Transaction) bool) (reached *wire.Mark, err error) {
+	return c.streamTo(ctx, start, &c.progress, c.newHold(start), deliver)
+}
+
+func (c *Consumer) streamTo(ctx context.Context, start assemble.Start, progress *progress, hold *hold, deliver func(*unbottle.Transaction) bool) (reached *wire.Mark, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	marks := c.client.FollowMarks(ctx, start.Mark)
 	defer marks.Wait()
@@ -40,18 +45,18 @@ func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver fun
 		return start.Mark, err
 	}
 	s := &stream{
-		config: &c.config, subscription: c.subscription, client: c.client, progress: &c.progress, deliver: deliver,
+		config: &c.config, subscription: c.subscription, client: c.client, progress: progress, deliver: deliver, hold: hold,
 		marks: marks, reader: c.client.NewReader(),
 		assembler: assemble.New(start, c.subscription, reorder.Config{MemoryBytes: c.config.MemoryBytes, SpillDir: c.config.SpillDir}),
 	}
-	c.progress.beginStream(start.Mark)
+	progress.beginStream(start.Mark)
 	defer func() {
 		cancel()
 		if s.request != nil {
 			s.request.Wait()
 		}
 		s.assembler.Close()
-		c.progress.publish(assemble.Report{})
+		progress.publish(assemble.Report{})
 	}()
 	for err == nil {
 		err = s.step(ctx)

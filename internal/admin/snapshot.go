@@ -2,32 +2,30 @@ package admin
 
 import (
 	"context"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/marklog"
+	"github.com/unbottle/unbottle/internal/pattern"
 	"github.com/unbottle/unbottle/internal/retry"
-	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // Snapshot asks the producer to replace some tables, or with none to restate all,
 // and returns the mark by which the request was served. Since tables may end apart,
 // its Snapshot is made to list those that were copied for the request.
-func (n *Namespace) Snapshot(ctx context.Context, tables []unbottle.TableName) (*wire.Mark, error) {
+func (n *Namespace) Snapshot(ctx context.Context, choice pattern.Choice) (*wire.Mark, error) {
 	head, state, err := n.existingHead(ctx)
 	if err != nil {
 		return nil, err
 	}
-	var live []string
-	for _, table := range slices.Concat(state.Tables, state.Joining) {
-		live = append(live, table.Table.String())
+	var live, tables []unbottle.TableName
+	for _, table := range state.WithTopics() {
+		live = append(live, table.Table)
 	}
-	for _, table := range tables {
-		if !slices.Contains(live, table.String()) {
-			return nil, fmt.Errorf("namespace %q does not publish a table %s%s", n.name, table, suggest.Near(table.String(), live))
+	if !choice.IsAll() {
+		if tables, err = choice.Among(n.name, live); err != nil {
+			return nil, err
 		}
 	}
 	request, err := marklog.Ask(ctx, n.kafka, wire.RequestsTopic(n.name), tables)

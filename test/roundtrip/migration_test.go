@@ -14,6 +14,7 @@ import (
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
 	"github.com/unbottle/unbottle/internal/admin"
+	"github.com/unbottle/unbottle/internal/pattern"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/testenv"
 	"github.com/unbottle/unbottle/producer"
@@ -289,12 +290,12 @@ func TestSnapshotRequests(t *testing.T) {
 	tr.must(err)
 	defer namespace.Close()
 
-	_, err = namespace.Snapshot(tr.alive, []unbottle.TableName{{Schema: "public", Name: "a"}})
+	_, err = namespace.Snapshot(tr.alive, pattern.Choice{Include: []pattern.Table{{Name: unbottle.TableName{Schema: "public", Name: "a"}}}})
 	tr.must(err)
 	at = tr.expect(at, "snapshot; truncate a; insert a 1")
 
 	// A restatement is for new consumers alone, and is served only once.
-	_, err = namespace.Snapshot(tr.alive, nil)
+	_, err = namespace.Snapshot(tr.alive, pattern.Choice{})
 	tr.must(err)
 	stop()
 	tr.produce()

@@ -96,9 +96,9 @@ func (c *Conn) State(ctx context.Context, mark *wire.Mark) (*wire.State, error) 
 	return state, err
 }
 
-// AskForSnapshot appends a request to restate all tables.
-func (c *Conn) AskForSnapshot(ctx context.Context, requestsTopic string) (*marklog.Request, error) {
-	return marklog.Ask(ctx, c.kafka, requestsTopic, nil)
+// AskForSnapshot appends a request to replace some tables, or with none to restate all.
+func (c *Conn) AskForSnapshot(ctx context.Context, requestsTopic string, tables ...unbottle.TableName) (*marklog.Request, error) {
+	return marklog.Ask(ctx, c.kafka, requestsTopic, tables)
 }
 
 // NewClient returns a Client that is not yet connected.

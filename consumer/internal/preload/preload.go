@@ -23,6 +23,10 @@ var AwaitedAt = func(context.Context, any, unbottle.Position) (stale, joining []
 	return nil, nil, nil
 }
 
+// ConfigOf returns the consumer.Config of a *consumer.Consumer, or of what embeds one, and
+// otherwise nil. Package consumer sets it.
+var ConfigOf = func(any) any { return nil }
+
 // Source reads backfills, beside whatever else its consumer does. It keeps to the
 // subscription, rides out outages, and is safe for concurrent use.
 type Source interface {
@@ -62,6 +66,8 @@ type Backfill struct {
 	// Rows is about how many it has, or will have.
 	Rows     int64
 	Standing Standing
+	// Unmapped is the consumer's own, if a mirror has given Table another name.
+	Unmapped *Backfill
 }
 
 // Standing is what a consumer has of a table while it is backfilled.

@@ -2,24 +2,32 @@
 package subscription
 
 import (
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/pattern"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // Subscription is a choice of tables and of a shard.
 type Subscription struct {
-	// The sets are keyed by TableName.String(). A nil set of tables means all.
-	tables, oldRows map[string]bool
-	shard           Shard
-	digest          uint32
+	choice pattern.Choice
+	pinned bool
+	// oldRows and chosen are keyed by TableName.String(). chosen remembers the choice's answers.
+	oldRows map[string]bool
+	mu      sync.RWMutex
+	chosen  map[string]bool
+
+	shard  Shard
+	digest uint32
 	// topics has every topic that a subscribed table was seen to use.
 	topics map[string]bool
 }
@@ -29,32 +37,68 @@ type Shard struct {
 	Index, Count int
 }
 
-// New subscribes to the named tables, or to all if there are none. oldRows names
-// those whose updates and deletes must carry the whole old row.
-func New(tables, oldRows []string, shard Shard) (s *Subscription, err error) {
-	s = &Subscription{shard: shard, topics: map[string]bool{}}
-	s.tables, err = parseTables(tables)
+// New subscribes to the tables that match, or to all if there are none, but for the excluded.
+// oldRows names those whose updates and deletes must carry the whole old row.
+func New(tables, oldRows []string, shard Shard, exclude ...string) (*Subscription, error) {
+	choice, err := pattern.Parse(tables, exclude)
 	if err != nil {
 		return nil, err
 	}
-	s.oldRows, err = parseTables(oldRows)
-	if err != nil {
+	s := &Subscription{shard: shard, topics: map[string]bool{}}
+	s.choose(choice)
+	if s.oldRows, err = parseTables(oldRows); err != nil {
 		return nil, err
 	}
 	for name := range s.oldRows {
-		if s.tables != nil && !s.tables[name] {
+		if !s.Names([]byte(name)) {
 			return nil, fmt.Errorf("old rows are required of %s, which is not subscribed to: add it to the tables", name)
 		}
 	}
+	if len(choice.Include) > 0 && !slices.ContainsFunc(choice.Include, func(t pattern.Table) bool { return !t.IsName() || choice.Has(t.Name) }) {
+		return nil, errors.New("Config.Exclude leaves out all of Config.Tables: exclude fewer")
+	}
+	return s, nil
+}
+
+// Pin settles which patterns are names, by the first state that it is given. Call it before
+// the subscription is shared.
+func (s *Subscription) Pin(state *wire.State) {
+	if s.pinned {
+		return
+	}
+	s.pinned = true
+	var published []unbottle.TableName
+	for _, table := range state.WithTopics() {
+		published = append(published, table.Table)
+	}
+	s.choose(s.choice.Pin(published))
+}
+
+func (s *Subscription) choose(choice pattern.Choice) {
+	s.choice, s.chosen = choice, map[string]bool{}
 	// Positions store the digest, so this text must never change.
-	parts := slices.Sorted(maps.Keys(s.tables))
+	var parts []string
+	open := len(choice.Include) == 0 // to tables that are not named
+	for _, t := range choice.Include {
+		if !t.IsName() {
+			parts, open = append(parts, "+"+t.Name.String()), true
+		} else if choice.Has(t.Name) {
+			parts = append(parts, t.Name.String())
+		}
+	}
+	if open {
+		for _, t := range choice.Exclude {
+			parts = append(parts, "-"+t.Name.String())
+		}
+	}
+	slices.Sort(parts)
+	parts = slices.Compact(parts)
 	if s.Sharded() {
 		parts = append(parts, fmt.Sprintf("%d/%d", s.shard.Index, s.shard.Count))
 	}
 	if len(parts) > 0 {
 		s.digest = max(1, crc32.ChecksumIEEE([]byte(strings.Join(parts, "\n"))))
 	}
-	return s, nil
 }
 
 func parseTables(texts []string) (map[string]bool, error) {
@@ -75,8 +119,8 @@ func parseTables(texts []string) (map[string]bool, error) {
 // Digest identifies the subscription in positions. It is zero for everything.
 func (s *Subscription) Digest() uint32 { return s.digest }
 
-// AllTables reports whether no tables were named.
-func (s *Subscription) AllTables() bool { return s.tables == nil }
+// AllTables reports whether no tables were named or excluded.
+func (s *Subscription) AllTables() bool { return s.choice.IsAll() }
 
 // Sharded reports whether only some partitions are read.
 func (s *Subscription) Sharded() bool { return s.shard.Count > 1 }
@@ -86,12 +130,24 @@ func (s *Subscription) Owns(partition int32) bool {
 	return !s.Sharded() || int(partition)%s.shard.Count == s.shard.Index
 }
 
-// Names reports whether a table, given as in a stamp's counts, was named.
-func (s *Subscription) Names(table []byte) bool { return s.tables[string(table)] }
+// Names is Has for a table that is given as in a stamp's counts.
+func (s *Subscription) Names(table []byte) bool {
+	s.mu.RLock()
+	chosen, known := s.chosen[string(table)]
+	s.mu.RUnlock()
+	if !known {
+		name, err := unbottle.ParseTableName(string(table))
+		chosen = err == nil && s.choice.Has(name)
+		s.mu.Lock()
+		s.chosen[string(table)] = chosen
+		s.mu.Unlock()
+	}
+	return chosen
+}
 
 // Has reports whether a table is subscribed to.
 func (s *Subscription) Has(table unbottle.TableName) bool {
-	return s.tables == nil || s.tables[table.String()]
+	return s.AllTables() || s.Names([]byte(table.String()))
 }
 
 // Filter returns the subscribed ones of the tables.
@@ -123,7 +179,7 @@ func (s *Subscription) Runs(mark *wire.Mark) []wire.Run {
 		return mark.Runs
 	}
 	return slices.DeleteFunc(slices.Clone(mark.Runs), func(run wire.Run) bool {
-		return s.tables != nil && !s.topics[run.Topic] || !s.Owns(run.Partition) && !run.Truncates
+		return !s.AllTables() && !s.topics[run.Topic] || !s.Owns(run.Partition) && !run.Truncates
 	})
 }
 
@@ -133,11 +189,42 @@ func (s *Subscription) CheckNames(namespace string, published []unbottle.TableNa
 	for _, table := range published {
 		known[table.String()] = true
 	}
-	for _, name := range slices.Concat(slices.Sorted(maps.Keys(s.tables)), slices.Sorted(maps.Keys(s.oldRows))) {
+	var names []string
+	for _, t := range s.choice.Include {
+		if t.IsName() {
+			names = append(names, t.Name.String())
+		}
+	}
+	for _, name := range slices.Concat(names, slices.Sorted(maps.Keys(s.oldRows))) {
 		if !known[name] {
 			return retry.Permanentf("namespace %s does not publish a table %s: correct the name, or have the producer publish it%s",
 				namespace, name, suggest.Near(name, slices.Sorted(maps.Keys(known))))
 		}
+	}
+	return nil
+}
+
+// Unmatched lists the patterns that match none of the published tables.
+func (s *Subscription) Unmatched(published []unbottle.TableName) (patterns []string) {
+	for _, t := range s.choice.Include {
+		if !t.IsName() && !slices.ContainsFunc(published, t.Matches) {
+			patterns = append(patterns, t.Name.String())
+		}
+	}
+	return patterns
+}
+
+// CheckShard refuses a shard that has no partition of any subscribed table.
+func (s *Subscription) CheckShard(state *wire.State) error {
+	most := 0
+	for _, live := range state.WithTopics() {
+		if s.Has(live.Table) {
+			most = max(most, int(live.Partitions))
+		}
+	}
+	if 0 < most && most <= s.shard.Index {
+		return retry.Permanentf("shard %d of %d would get no rows, since its tables have at most %d partitions: make Config.Shard's Count %[3]d or less",
+			s.shard.Index, s.shard.Count, most)
 	}
 	return nil
 }

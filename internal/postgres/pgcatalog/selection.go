@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/unbottle/unbottle"
+	wildcards "github.com/unbottle/unbottle/internal/pattern"
 )
 
 // ownSchema holds sinks' positions, which must not feed back into the stream.
@@ -52,7 +53,7 @@ func parsePatterns(texts []string) ([]pattern, error) {
 }
 
 func glob(text string) (*regexp.Regexp, error) {
-	return regexp.Compile("(?s)^" + strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(text)) + "$")
+	return wildcards.Glob(text)
 }
 
 func (p pattern) matches(name unbottle.TableName) bool {
