@@ -65,6 +65,9 @@ func (m *mirrorer) settleAside(ctx context.Context, session *sinkstate.Session) 
 }
 
 func (m *mirrorer) catchUp(ctx context.Context, session *sinkstate.Session, limit *limit) (sinkstate.Restart, error) {
+	if err := session.KeepNames(ctx, m.names); err != nil {
+		return "", err
+	}
 	m.resumed = nil
 	limited := limit.lsn() != 0
 	if m.aside == nil || m.aside.turn.Err() != nil || limited {

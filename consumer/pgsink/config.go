@@ -50,6 +50,8 @@ func (c Config) validate() error {
 		return errors.New("pgsink: Config.Name must be text of 1 to 255 bytes: the sink's position is saved under it")
 	case c.Source == nil:
 		return errors.New("pgsink: Config.Source is nil: give a consumer")
+	case settingsOf(c.Source).Group != "":
+		return errors.New("pgsink: the consumer has a Group, but a sink keeps its position in the target and has standbys of its own: leave consumer.Config.Group empty")
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/replay"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
@@ -32,6 +33,13 @@ type MirrorOptions struct {
 	// help and waits. Evolve leaves these columns as they are.
 	AcceptLoss map[unbottle.TableName][]string
 
+	// MapSchemas and MapTables lead from the source's names to the target's, so that several
+	// databases can share one target. A table's own entry comes before its schema's. Repair
+	// and AcceptLoss take the target's names. Mirror refuses two tables for one name, and
+	// another name for a table that the sink already has.
+	MapSchemas map[string]string
+	MapTables  map[unbottle.TableName]unbottle.TableName
+
 	// DDL makes an empty database into the source, and follows its migrations. The source must
 	// be a consumer of a whole namespace that carries DDL, with Config.SchemaChanges. Whoever
 	// can run DDL on the source, or write to the namespace, can then run anything with the
@@ -43,7 +51,7 @@ type MirrorOptions struct {
 	SkipDDL []string
 }
 
-// Mirror keeps the target's tables equal to the source's tables of the same name.
+// Mirror keeps the target's tables equal to the source's tables of the same, or the mapped, name.
 // Every state that a reader sees is one that the source had. Columns are matched
 // by name, and the target may have more of them. The sink owns the tables that it
 // mirrors, and refuses those of another.
@@ -54,7 +62,7 @@ type MirrorOptions struct {
 // the transaction at fault is committed by then.
 func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	s, err := newSink(cfg, mirror.Settings)
-	if err = cmp.Or(err, options.validate()); err != nil {
+	if err = cmp.Or(err, options.validate(), options.validateNames(), options.validateSource(cfg.Source)); err != nil {
 		return err
 	}
 	stale := &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress, news: make(chan struct{}, 1)}
@@ -63,6 +71,7 @@ func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 		Diverging: map[mirror.Divergence]bool{}, Warned: map[mirror.Problem]bool{}, Log: s.log,
 	}}
 	s.source = stale
+	m.mapNames(options.names())
 	defer m.closeAside()
 	err = s.run(ctx, m)
 	if drift, ok := errors.AsType[*DriftError](err); ok {
@@ -81,6 +90,8 @@ type mirrorer struct {
 	options   mirror.Options
 	stale     *staleSource
 	backfills preload.Source // nil unless the source is a consumer
+	names     *namemap.Tracker
+	named     Source // origin, with the target's names
 
 	// suspect is the end of a batch that failed. Up to there, changes are applied
 	// one by one and transactions committed singly, to find the one at fault.
@@ -96,6 +107,7 @@ type mirrorer struct {
 }
 
 func (m *mirrorer) newPipeline(ctx context.Context, session *sinkstate.Session, options mirror.Options) (*pipeline, error) {
+	session.Names = m.names
 	target, err := mirror.Open(ctx, session, options)
 	schema := schemaFollower{skip: m.given.SkipDDL}
 	if err == nil && options.DDL {
@@ -105,7 +117,7 @@ func (m *mirrorer) newPipeline(ctx context.Context, session *sinkstate.Session, 
 		return nil, err
 	}
 	return &pipeline{
-		session: session, target: target, origin: m.origin, log: m.log, progress: m.progress, stale: m.stale, backfills: m.backfills,
+		session: session, target: target, origin: m.named, log: m.log, progress: m.progress, stale: m.stale, backfills: m.backfills,
 		deferred: deferredTables{}, schema: schema,
 	}, nil
 }
@@ -230,6 +242,7 @@ func (m *mirrorer) awaitDDL(ctx context.Context, session *sinkstate.Session, tar
 // DriftError reports a change that does not fit the target's rows, which something
 // other than the sink must have changed. Nothing of its transaction is applied.
 type DriftError struct {
+	// Table is the target's name for it.
 	Table unbottle.TableName
 	Op    unbottle.Op
 	// Key shows the row, such as (id="7"). Long values are cut short.
@@ -238,10 +251,12 @@ type DriftError struct {
 	XID uint32
 	// Reason says what was found.
 	Reason string
+	// Source is the source's name for the table.
+	Source unbottle.TableName
 }
 
 func (e *DriftError) Error() string {
 	return fmt.Sprintf("the target has drifted from the source: cannot %s %s %s for the commit at %s (xid %d): %s; "+
-		"run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[7]s`",
-		e.Op, e.Table, e.Key, e.LSN, e.XID, e.Reason, suggest.ShellWord(e.Table.String()))
+		"run `unbottle snapshot --tables %s` and then `unbottle apply --repair %s`",
+		e.Op, e.Table, e.Key, e.LSN, e.XID, e.Reason, suggest.ShellWord(cmp.Or(e.Source, e.Table).String()), suggest.ShellWord(e.Table.String()))
 }

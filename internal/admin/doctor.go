@@ -9,6 +9,7 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
@@ -28,6 +29,7 @@ type Exam struct {
 	Sink       string
 	Replace    bool
 	AcceptLoss map[unbottle.TableName][]string
+	Names      namemap.Map
 	// DDL is implied if the namespace carries it. RowsOnly says that apply does not follow it.
 	DDL, RowsOnly               bool
 	AllowSuperuser, CreateRoles bool

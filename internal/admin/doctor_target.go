@@ -26,7 +26,7 @@ func (e *examination) checkTarget(ctx context.Context) (string, error) {
 	}
 	checkup := mirror.Checkup{
 		Options: mirror.Options{Evolve: e.Evolve, Replace: e.Replace, AcceptLoss: e.AcceptLoss},
-		URL:     e.Target, Sink: cmp.Or(e.Sink, e.Namespace), Stream: stream, NamespaceID: e.entry.ID, Tables: e.tables,
+		URL:     e.Target, Sink: cmp.Or(e.Sink, e.Namespace), Stream: stream, NamespaceID: e.entry.ID, Tables: e.tables, Names: e.Names,
 	}
 	summary := fmt.Sprintf("it can mirror %d tables%s", len(e.tables), unchecked)
 	if e.carriesDDL() && !e.RowsOnly {

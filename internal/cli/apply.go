@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -29,6 +30,7 @@ const (
 type subscription struct {
 	cluster
 	tables   list
+	exclude  list
 	memory   byteSize
 	spillDir string
 }
@@ -36,7 +38,8 @@ type subscription struct {
 func (s *subscription) add(command *cobra.Command) {
 	flags := command.Flags()
 	s.memory = 32 << 20
-	flags.Var(&s.tables, "tables", "only these `tables`' part of each transaction")
+	flags.Var(&s.tables, "tables", "only these `tables`' part of each transaction; * and ? are wildcards")
+	flags.Var(&s.exclude, "exclude", "leave out these `tables`")
 	flags.Var(&s.memory, "memory-bytes", "budget for records that await delivery")
 	flags.StringVar(&s.spillDir, "spill-dir", "", spillHelp)
 	flags.Var(&s.brokers, "brokers", overrideBrokers)
@@ -46,10 +49,10 @@ func (s *subscription) add(command *cobra.Command) {
 func (s *subscription) consumerConfig(a *app) (consumer.Config, error) {
 	access, err := s.config(a.log)
 	if err == nil {
-		_, err = s.tables.tableNames()
+		_, err = slices.Concat(s.tables, s.exclude).tableNames()
 	}
 	return consumer.Config{
-		Registry: s.registry, Namespace: s.namespace, Tables: s.tables, Brokers: s.brokers, Kafka: access.Kafka,
+		Registry: s.registry, Namespace: s.namespace, Tables: s.tables, Exclude: s.exclude, Brokers: s.brokers, Kafka: access.Kafka,
 		ZooKeeper: access.ZooKeeper, MemoryBytes: int64(s.memory), SpillDir: s.spillDir, Logger: a.log,
 	}, err
 }
@@ -63,6 +66,7 @@ type applier struct {
 	until      lsnFlag
 	repair     list
 	acceptLoss list
+	mapping    mapping
 	resnapshot bool
 	listen     string
 
@@ -105,6 +109,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.Var((*list)(&ap.options.SkipDDL), "skip-ddl", "with --ddl, skip the schema changes with these `ids`, once the target is mended by hand")
 	flags.BoolVar(&ap.options.Replace, "replace", false, "let the first snapshot overwrite rows that the target already has")
 	flags.Var(&ap.acceptLoss, "accept-loss", acceptLossHelp)
+	ap.mapping.add(flags)
 	flags.Var(&ap.repair, "repair", "skip these drifted `tables` until a snapshot replaces them (see \"unbottle snapshot\")")
 	flags.BoolVar(&ap.resnapshot, "resnapshot", false, "if records are gone, go on from the newest snapshot instead of stopping")
 	flags.StringVar(&ap.listen, "listen", "", listenHelp)
@@ -128,8 +133,8 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 		return usagef("--from takes snapshot or fresh-snapshot, not %q: a mirror begins with all the rows", ap.from)
 	}
 	switch o := ap.options; {
-	case o.DDL && (o.Evolve || len(ap.tables) > 0):
-		return usagef("--ddl follows the whole schema, so it takes neither --evolve nor --tables: leave tables out with produce --exclude")
+	case o.DDL && (o.Evolve || len(ap.tables)+len(ap.exclude) > 0):
+		return usagef("--ddl follows the whole schema, so it takes neither --evolve nor --tables nor --exclude: leave tables out with produce --exclude")
 	case !o.DDL && (o.AllowSuperuser || o.CreateRoles || len(o.SkipDDL) > 0):
 		return usagef("--allow-superuser, --create-roles and --skip-ddl need --ddl")
 	}
@@ -144,6 +149,11 @@ func (ap *applier) run(ctx context.Context, a *app) error {
 	if ap.options.AcceptLoss, err = ap.acceptLoss.columnNames(); err != nil {
 		return err
 	}
+	names, err := ap.mapping.parse(ap.options.DDL)
+	if err != nil {
+		return err
+	}
+	ap.options.MapSchemas, ap.options.MapTables = names.Schemas, names.Tables
 	if _, err := pgdial.Config("target", ap.sink.Target); err != nil {
 		return usageError{err}
 	}

@@ -18,6 +18,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		exam            admin.Exam
 		tables, exclude []string
 		acceptLoss      list
+		mapped          mapping
 		keyless         producer.Keyless
 		layout          producer.Layout
 		maxRowBytes     byteSize
@@ -52,7 +53,10 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
 				return err
 			}
-			exam.RowsOnly = exam.Evolve || !exam.DDL && command.Flags().Changed("ddl")
+			if exam.Names, err = mapped.parse(exam.DDL && !exam.Evolve); err != nil {
+				return err
+			}
+			exam.RowsOnly = exam.Evolve || !exam.Names.IsZero() || !exam.DDL && command.Flags().Changed("ddl")
 			exam.Topics.MaxRowBytes = int(maxRowBytes)
 			if err := exam.Topics.Check(); err != nil {
 				return usageError{err}
@@ -83,6 +87,7 @@ produce: it has Kafka validate the very topics that would be created.`,
 	flags.StringVar(&exam.Sink, "sink", "", "the `name` that apply will have (default: the namespace)")
 	flags.BoolVar(&exam.Replace, "replace", false, "apply may overwrite rows that the target already has")
 	flags.Var(&acceptLoss, "accept-loss", acceptLossHelp)
+	mapped.add(flags)
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	where.secure(flags)
 	return command

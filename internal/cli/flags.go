@@ -43,7 +43,7 @@ func readEnvironment(flags *pflag.FlagSet) (err error) {
 }
 
 // neverEmpty are the flags where nothing would mean every table or the default database.
-var neverEmpty = []string{"source", "target", "registry", "namespace", "tables", "publication", "set"}
+var neverEmpty = []string{"source", "target", "registry", "namespace", "tables", "publication", "set", "map-schema", "map-table"}
 
 // refuseEmpty catches a shell variable that was not set.
 func refuseEmpty(flags *pflag.FlagSet) error {

@@ -164,7 +164,7 @@ func (p *positioner) after(ctx context.Context, a *app, from unbottle.Position) 
 	for txn, err := range c.Follow(ctx, from) {
 		switch {
 		case errors.Is(err, unbottle.ErrPositionMismatch):
-			return to, fmt.Errorf("%w; give the same --namespace and --tables as the sink has", err)
+			return to, fmt.Errorf("%w; give the same --namespace and --tables (and any --exclude) as the sink has", err)
 		case errors.Is(err, context.DeadlineExceeded):
 		case err != nil:
 			return to, err

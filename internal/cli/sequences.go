@@ -12,6 +12,7 @@ func (a *app) sequencesCommand() *cobra.Command {
 	var (
 		given   databases
 		options sequences.Options
+		mapped  mapping
 		asJSON  bool
 	)
 	command := &cobra.Command{
@@ -34,6 +35,10 @@ that were set are named.`,
 				return usagef("--margin must be zero or more")
 			}
 			options.Source, options.Target, options.Exclude = given.source, given.target, given.exclude
+			var err error
+			if options.Names, err = mapped.parse(false); err != nil {
+				return err
+			}
 			moves, err := sequences.Copy(command.Context(), options)
 			switch {
 			case err != nil:
@@ -57,6 +62,7 @@ that were set are named.`,
 	flags := command.Flags()
 	given.add(command)
 	flags.Var(&given.exclude, "exclude", "leave out these `sequences` of the source; * and ? are wildcards")
+	mapped.add(flags)
 	flags.Int64Var(&options.Margin, "margin", 0, "skip this `number` of further values in each, in case the source still hands some out")
 	flags.BoolVar(&options.Rewind, "rewind", false, "also set sequences that the target has used further than the source")
 	flags.BoolVar(&options.DryRun, "dry-run", false, "check and show, but set nothing")

@@ -43,6 +43,7 @@ func (a *app) verifyCommand() *cobra.Command {
 	var (
 		given   databases
 		options verify.Options
+		mapped  mapping
 		asJSON  bool
 		wait    = duration(verify.DefaultWait)
 	)
@@ -69,6 +70,13 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := given.check(); err != nil {
 				return err
+			}
+			var err error
+			if options.Names, err = mapped.parse(false); err != nil {
+				return err
+			}
+			if !options.Names.IsZero() && (options.Schema || options.Ready) {
+				return usagef("--schema and --ready compare whole databases, so no names can be mapped: leave them out to compare the rows")
 			}
 			options.Source, options.Target, options.Tables, options.Exclude = given.source, given.target, given.tables, given.exclude
 			options.Wait, options.Logger = time.Duration(wait), a.log
@@ -101,6 +109,7 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 	given.add(command)
 	flags.Var(&given.tables, "tables", "only these `tables`; * and ? are wildcards")
 	flags.Var(&given.exclude, "exclude", "leave out these `tables`")
+	mapped.add(flags)
 	flags.StringVar(&options.Publication, "publication", "", "compare only the tables, columns and rows that the publication of this `name` sends")
 	flags.StringVar(&options.Sink, "sink", "", "`name` of the running apply's position (default: the target's only running one)")
 	flags.BoolVar(&options.Schema, "schema", false, "compare the whole schemas too; owners and privileges only give warnings; needs pg_dump")

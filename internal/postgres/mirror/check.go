@@ -8,6 +8,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
@@ -19,6 +20,8 @@ type Checkup struct {
 	// These are empty if they are not known.
 	Sink, NamespaceID string
 	Stream            Stream
+	// Names maps the source's names, which Tables and Stream have.
+	Names namemap.Map
 	// Tables may lack their columns, if those are not known.
 	Tables []*unbottle.Table
 }
@@ -33,7 +36,8 @@ func Check(ctx context.Context, c Checkup) (problems, warnings []Problem, err er
 	defer pgdial.Close(conn)
 	c.Log = slog.New(slog.DiscardHandler)
 	k := &checker{Checkup: c, owner: owner{conn: conn, sink: c.Sink, fresh: true}, mirrored: map[unbottle.TableName]bool{}}
-	for _, check := range []func(context.Context) error{k.checkDatabase, k.checkSink, k.checkTables} {
+	k.Stream.Upstream = c.Names.Upstream(c.Stream.Upstream)
+	for _, check := range []func(context.Context) error{k.checkDatabase, k.checkSink, k.checkNames, k.checkTables} {
 		if err := check(ctx); err != nil {
 			return nil, nil, err
 		}
@@ -108,6 +112,30 @@ func (k *checker) checkSink(ctx context.Context) error {
 	enrolled, err := sinkstate.ReadEnrolment(ctx, k.owner.conn, k.Sink)
 	k.problems = append(k.problems, k.owner.otherNamespace(enrolled, k.Stream.Namespace)...)
 	return err
+}
+
+// checkNames gives the tables the target's names.
+func (k *checker) checkNames(ctx context.Context) error {
+	names := &namemap.Tracker{Map: k.Names}
+	if !k.owner.fresh && k.owner.access.ReadCatalog {
+		if err := sinkstate.CheckNames(ctx, k.owner.conn, k.owner.access, k.Sink, names); err != nil {
+			return err
+		}
+	}
+	var sources []unbottle.TableName
+	k.Tables = slices.Clone(k.Tables)
+	for i, source := range k.Tables {
+		name, err := names.Note(source.TableName)
+		if err != nil {
+			return err
+		}
+		sources, k.Tables[i] = append(sources, source.TableName), new(*source)
+		k.Tables[i].TableName = name
+	}
+	for _, entry := range k.Names.Unused(sources) {
+		k.warnings = append(k.warnings, Problem{Text: "the " + entry + " is mapped, and the stream has none such: check its spelling"})
+	}
+	return nil
 }
 
 func (k *checker) checkTables(ctx context.Context) error {

@@ -25,6 +25,7 @@ type Conflict struct {
 	LSN    unbottle.LSN
 	XID    uint32
 	Reason string
+	Source unbottle.TableName
 }
 
 // diagnose says what the failure of a write means.
@@ -73,11 +74,11 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 		return Outcome{}, retry.Permanentf("load %s from the snapshot at %s: the target took %d of %d rows: look for a trigger or rule that drops rows",
 			name, e.txn.LSN, e.got, e.want)
 	case !refused && e.change.Op == unbottle.Insert:
-		return e.conflict("a trigger or rule kept the row out"), nil
+		return t.conflict(e, "a trigger or rule kept the row out"), nil
 	case !refused && e.got == 0:
-		return e.conflict("the target has no such row"), nil
+		return t.conflict(e, "the target has no such row"), nil
 	case !refused:
-		return e.conflict(fmt.Sprintf("the target has %d such rows", e.got)), nil
+		return t.conflict(e, fmt.Sprintf("the target has %d such rows", e.got)), nil
 	}
 	for _, place := range e.binding.computed {
 		if complaint.FindString(refusal.Message) == miscomputed+strconv.Itoa(place) {
@@ -95,11 +96,11 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 	}
 	if refusal.Code == uniqueViolation || refusal.Code == exclusionViolation {
 		if found.Drop == "" || refusal.Code == uniqueViolation && found.enforcesKey(e.binding) {
-			return e.conflict(fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)), nil
+			return t.conflict(e, fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)), nil
 		}
 		// Nothing in the stream says whether the source has this constraint too.
-		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %[1]s`; %s",
-			suggest.ShellWord(name.String()), remedy)
+		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %s`; %s",
+			suggest.ShellWord(t.session.Names.Source(name).String()), suggest.ShellWord(name.String()), remedy)
 	}
 	return Outcome{}, retry.Permanentf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; %s",
 		e.change.Op, name, e.binding.keyOf(e.change), e.txn.LSN, e.txn.XID, e.err, detail(e.err), remedy)
@@ -107,9 +108,10 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 
 var complaint = regexp.MustCompile(miscomputed + `\d+`)
 
-func (e *stepError) conflict(reason string) Outcome {
+func (t *Target) conflict(e *stepError, reason string) Outcome {
 	return Outcome{Conflict: &Conflict{
 		Table: e.binding.target.name, Op: e.change.Op, Key: e.binding.keyOf(e.change), LSN: e.txn.LSN, XID: e.txn.XID, Reason: reason,
+		Source: t.session.Names.Source(e.binding.target.name),
 	}}
 }
 

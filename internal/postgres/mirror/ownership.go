@@ -52,7 +52,7 @@ func (o owner) trespasses(targets []*table, claims map[unbottle.TableName]sinkst
 			if name != t.name {
 				what = fmt.Sprintf("%s shares rows with its parent, child or partition %s, which", t.name, name)
 			}
-			problems = append(problems, Problem{Text: fmt.Sprintf("%s belongs to sink %q: leave %s out of this sink's --tables, or use another database; "+
+			problems = append(problems, Problem{Text: fmt.Sprintf("%s belongs to sink %q: leave %s out of this sink's --tables, map it to another name, or use another database; "+
 				"to hand it over, stop that sink and run `unbottle position --sink %s --release %s`",
 				what, claim.Sink, t.name, suggest.ShellWord(claim.Sink), suggest.ShellWord(name.String()))})
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
@@ -26,6 +27,8 @@ type Options struct {
 	// Exclude leaves out the source's sequences whose names match, by the patterns
 	// of pgcatalog.ParseSelection.
 	Exclude []string
+	// Names maps the names of sequences, and of the tables that they belong to.
+	Names namemap.Map
 	// Margin is how many further values of each sequence to skip.
 	Margin int64
 	// Rewind also sets sequences that the target has used further than the source.
@@ -87,13 +90,14 @@ func Copy(ctx context.Context, o Options) ([]Move, error) {
 	moves := []Move{}
 	var problems []error
 	// Excluded sequences are matched too, so that no other takes their counterparts.
-	counterparts := match(source.sequences, target.sequences)
-	for _, from := range source.sequences {
+	wanted := mapped(source.sequences, o.Names)
+	counterparts := match(wanted, target.sequences)
+	for i, from := range source.sequences {
 		if !selection.Matches(from.name) {
 			continue
 		}
-		to := counterparts[from]
-		if err := check(source, target, from, to); err != nil {
+		to := counterparts[wanted[i]]
+		if err := check(source, target, from, wanted[i], to); err != nil {
 			problems = append(problems, err)
 			continue
 		}
@@ -112,12 +116,27 @@ func Copy(ctx context.Context, o Options) ([]Move, error) {
 	return moves, set(ctx, target.conn, moves)
 }
 
-func check(source, target *database, from, to *sequence) error {
+// mapped returns the sequences as the target would name them.
+func mapped(sources []*sequence, names namemap.Map) []*sequence {
+	wanted := make([]*sequence, len(sources))
+	for i, source := range sources {
+		s := *source
+		s.name, s.table = names.Target(s.name), names.Target(s.table)
+		if _, single := names.Tables[source.table]; single {
+			// Its own name may be that of another database's sequence, so it gets the one that Postgres would give it.
+			s.name = unbottle.TableName{Schema: s.table.Schema, Name: s.table.Name + "_" + s.column + "_seq"}
+		}
+		wanted[i] = &s
+	}
+	return wanted
+}
+
+func check(source, target *database, from, wanted, to *sequence) error {
 	switch {
 	case to == nil && from.column != "":
-		return fmt.Errorf("the target has no sequence %s, and none that belongs to its column %q of %s", from.name, from.column, from.table)
+		return fmt.Errorf("the target has no sequence %s, and none that belongs to its column %q of %s", wanted.name, from.column, wanted.table)
 	case to == nil:
-		return fmt.Errorf("the target has no sequence %s", from.name)
+		return fmt.Errorf("the target has no sequence %s", wanted.name)
 	case !from.readable:
 		return source.denied("SELECT", from)
 	case !to.readable || !to.writable:

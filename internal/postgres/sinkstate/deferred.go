@@ -22,7 +22,8 @@ type Deferred struct {
 func (s *Session) Defer(ctx context.Context, tables []Deferred) error {
 	var batch pgx.Batch
 	for _, d := range tables {
-		batch.Queue("INSERT INTO unbottle.deferred VALUES ($1, $2, $3, $4, $5)", s.name, d.Table.Schema, d.Table.Name, d.Snapshot.String(), d.Joining)
+		batch.Queue("INSERT INTO unbottle.deferred VALUES ($1, $2, $3, $4, $5, $6)",
+			s.name, d.Table.Schema, d.Table.Name, d.Snapshot.String(), d.Joining, s.sourceOf(d.Table))
 	}
 	if err := s.Conn.SendBatch(ctx, &batch).Close(); err != nil {
 		return fmt.Errorf("write to the target's unbottle.deferred: %w", err)

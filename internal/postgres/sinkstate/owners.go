@@ -72,7 +72,7 @@ func ReadEnrolment(ctx context.Context, conn *pgx.Conn, name string) (e Enrolmen
 	case err != nil:
 		return e, fmt.Errorf("read the target's unbottle.sinks: %w", err)
 	}
-	return e, checkVersion(name, stored)
+	return e, checkVersion(name, stored, version)
 }
 
 // Unlisted returns the other sinks that have applied something, and may own tables
@@ -97,10 +97,15 @@ func (s *Session) Enrol(ctx context.Context, e Enrolment) error {
 // whose claim is not committed, so read the claims afterwards to see who won.
 func (s *Session) Claim(ctx context.Context, tables []unbottle.TableName) error {
 	schemas, names := columnsOf(tables)
-	return s.record(ctx, `INSERT INTO unbottle.tables AS t (schema_name, table_name, sink, mirrored)
-		SELECT DISTINCT *, $3::text, true FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::text[])) ORDER BY 1, 2
-		ON CONFLICT (schema_name, table_name) DO UPDATE SET sink = $3, mirrored = true
-		WHERE t.sink = $3 OR t.sink NOT IN (SELECT name FROM unbottle.positions)`, schemas, names, s.name)
+	sources := make([]*string, len(tables))
+	for i, table := range tables {
+		sources[i] = s.sourceOf(table)
+	}
+	return s.record(ctx, `INSERT INTO unbottle.tables AS t (schema_name, table_name, source, sink, mirrored)
+		SELECT DISTINCT *, $3::text, true
+		FROM ROWS FROM (pg_catalog.unnest($1::text[]), pg_catalog.unnest($2::text[]), pg_catalog.unnest($4::text[])) ORDER BY 1, 2
+		ON CONFLICT (schema_name, table_name) DO UPDATE SET sink = $3, mirrored = true, source = excluded.source
+		WHERE t.sink = $3 OR t.sink NOT IN (SELECT name FROM unbottle.positions)`, schemas, names, s.name, sources)
 }
 
 // Retire records that the sink no longer mirrors these tables.

@@ -22,6 +22,9 @@ import (
 const (
 	target  = "target"
 	version = 1
+	// mappedVersion marks the position of a sink that maps names. It stops the first
+	// release, which would write to the tables of the source's names.
+	mappedVersion = 2
 
 	selectSinks = `SELECT name, version, position, COALESCE(commit_lsn, '0/0')::text, commit_time, updated_at FROM unbottle.positions`
 )
@@ -122,7 +125,7 @@ func scanSink(row pgx.CollectableRow) (sink Sink, err error) {
 	if err := row.Scan(&sink.Name, &stored, &position, &lsn, &commitTime, &sink.UpdatedAt); err != nil {
 		return sink, err
 	}
-	if err := checkVersion(sink.Name, stored); err != nil {
+	if err := checkVersion(sink.Name, stored, mappedVersion); err != nil {
 		return sink, err
 	}
 	if commitTime != nil {
@@ -134,9 +137,9 @@ func scanSink(row pgx.CollectableRow) (sink Sink, err error) {
 	return sink, nil
 }
 
-func checkVersion(sink string, stored int) error {
-	if stored != version {
-		return retry.Permanentf("the target's row of sink %q has version %d, and this release reads version %d: upgrade unbottle", sink, stored, version)
+func checkVersion(sink string, stored, newest int) error {
+	if stored < version || stored > newest {
+		return retry.Permanentf("the target's row of sink %q has version %d, and this release reads version %d: upgrade unbottle", sink, stored, newest)
 	}
 	return nil
 }
@@ -157,7 +160,7 @@ func Move(ctx context.Context, url, name string, from, to unbottle.Position) err
 	}
 	tag, err := conn.Exec(ctx, `UPDATE unbottle.positions SET position = $3, updated_at = now(),
 		  commit_lsn = CASE WHEN $3 <> '' THEN commit_lsn END, commit_time = CASE WHEN $3 <> '' THEN commit_time END
-		WHERE name = $1 AND position = $2 AND version = $4`, name, from.String(), to.String(), version)
+		WHERE name = $1 AND position = $2 AND version <= $4`, name, from.String(), to.String(), mappedVersion)
 	switch {
 	case err != nil && pgdial.Code(err) != undefinedTable:
 		return fmt.Errorf("move sink %q: %w", name, err)

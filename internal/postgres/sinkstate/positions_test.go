@@ -62,7 +62,7 @@ shop|1|ub1_AAAAAAAAAAEAAAAAAAAAAQAAAAAAAAEBAAAAAAAAAADDnnGd|0/100|2020-01-01 00:
 		t.Errorf("listed %+v", sinks)
 	}
 
-	for damage, want := range map[string]string{"version = 2": "upgrade", "version = 1, position = 'ub1_x'": "damaged"} {
+	for damage, want := range map[string]string{"version = 3": "upgrade", "version = 1, position = 'ub1_x'": "damaged"} {
 		db.Exec(t, "UPDATE unbottle.positions SET "+damage)
 		if _, err := open(t, db, "shop"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("with %s: got %v", damage, err)
@@ -85,8 +85,8 @@ func TestStoredCatalog(t *testing.T) {
 
 	const golden = `{"name":"shop","version":1,"namespace":"shop","tables_listed":true,"slot":"near",` +
 		`"upstream":{"far": [{"name": "orders", "schema": "public"}, {"name": "items", "schema": "public"}]},"waiting_for":"ddl","waiting":"words","waiting_pid":null,"joined_at":""}
-{"schema_name":"public","table_name":"items","sink":"shop","mirrored":false}
-{"schema_name":"public","table_name":"orders","sink":"shop","mirrored":true}`
+{"schema_name":"public","table_name":"items","sink":"shop","mirrored":false,"source":null}
+{"schema_name":"public","table_name":"orders","sink":"shop","mirrored":true,"source":null}`
 	require.Equal(t, golden, db.Query(t, "SELECT to_json(s) FROM unbottle.sinks s; SELECT to_json(t) FROM unbottle.tables t ORDER BY table_name"))
 	reader := db.Connect(t)
 	_, err = reader.Exec(ctx, "CREATE ROLE "+db.Name+"_reader; SET ROLE "+db.Name+"_reader")

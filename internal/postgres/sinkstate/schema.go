@@ -41,6 +41,7 @@ CREATE TABLE unbottle.tables (
   table_name text,
   sink text NOT NULL,
   mirrored boolean NOT NULL,
+  source text,
   PRIMARY KEY (schema_name, table_name))`
 
 	createDeferred = `CREATE TABLE unbottle.deferred (
@@ -49,6 +50,7 @@ CREATE TABLE unbottle.tables (
   table_name text,
   snapshot text NOT NULL,
   joining boolean NOT NULL,
+  source text,
   PRIMARY KEY (sink, schema_name, table_name))`
 
 	// copyGrants lets each role use the tables $1 as it may use the positions.

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -68,6 +69,8 @@ type Condition struct {
 // Session is the active sink's connection. It is not safe for concurrent use.
 type Session struct {
 	Conn *pgx.Conn
+	// Names, unless nil, knows what the tables are called in the source.
+	Names *namemap.Tracker
 
 	name             string
 	access           Access

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
@@ -46,9 +47,9 @@ func (r *Report) noteLoading(sinks []sinkstate.Sink) {
 	for i := range r.Tables {
 		switch t := &r.Tables[i]; {
 		case t.Equal:
-		case deferred[t.Table]:
+		case deferred[cmp.Or(t.Target, t.Table)]:
 			t.Loading = Deferred
-		case len(owned) > 0 && !owned[t.Table] && t.TargetRows == 0:
+		case len(owned) > 0 && !owned[cmp.Or(t.Target, t.Table)] && t.TargetRows == 0:
 			t.Loading = Unclaimed
 		}
 	}

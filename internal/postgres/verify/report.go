@@ -48,7 +48,9 @@ func (r *Report) differingTables() (n int64) {
 // TableReport is the outcome for one table.
 type TableReport struct {
 	Table string `json:"table"`
-	Equal bool   `json:"equal"`
+	// Target is its name in the target, if that is another.
+	Target string `json:"target,omitempty"`
+	Equal  bool   `json:"equal"`
 	// MissingTable is set if the target lacks it. Nothing is counted then.
 	MissingTable bool `json:"missing_table,omitempty"`
 	// Loading is set if it differs, and a sink has yet to load it.

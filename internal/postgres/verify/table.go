@@ -10,13 +10,15 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
 // table is a table of the source, and what the target has of it.
 type table struct {
-	name unbottle.TableName
+	// mapped is its name in the target.
+	name, mapped unbottle.TableName
 	// columns are compared. key is among them, or empty.
 	columns, key   []string
 	missingColumns []string
@@ -51,11 +53,16 @@ func (c *comparison) openSource(ctx context.Context, conn *pgx.Conn) (err error)
 	}
 	c.tables = nil
 	var scans []*scan
+	names := namemap.Tracker{Map: c.Names}
 	for _, t := range chosen {
+		mapped, err := names.Note(t.Name)
+		if err != nil {
+			return err
+		}
 		if err := t.ReadFilters(ctx, c.source.conn); err != nil {
 			return fmt.Errorf("read the row filter of %s: %w", t.Name, err)
 		}
-		c.tables = append(c.tables, &table{name: t.Name, published: t})
+		c.tables = append(c.tables, &table{name: t.Name, mapped: mapped, published: t})
 		scans = append(scans, &scan{c.source, t.Name, t.OID, t.Select()})
 	}
 	return c.source.lock(ctx, scans)
@@ -97,7 +104,7 @@ func (c *comparison) openTarget(ctx context.Context) (err error) {
 // pair matches the columns by name. The target is read whole, since rows that a
 // filter holds back do not belong there.
 func (t *table) pair(source, target *side) {
-	ours, theirs := source.relations[t.name], target.relations[t.name]
+	ours, theirs := source.relations[t.name], target.relations[t.mapped]
 	if theirs == nil {
 		return
 	}
@@ -114,13 +121,13 @@ func (t *table) pair(source, target *side) {
 		t.key = t.published.Key
 	}
 
-	from := pgdial.Quote(t.name.Schema, t.name.Name)
+	from := pgdial.Quote(t.mapped.Schema, t.mapped.Name)
 	if !theirs.partitioned {
 		from = "ONLY " + from
 	}
 	selection := "SELECT " + columnList(t.columns) + " FROM "
 	t.source = &scan{source, t.name, ours.oid, selection + t.published.From() + " WHERE " + t.published.Where()}
-	t.target = &scan{target, t.name, theirs.oid, selection + from + " WHERE true"}
+	t.target = &scan{target, t.mapped, theirs.oid, selection + from + " WHERE true"}
 }
 
 // split sorts names into those that are among others and those that are not.

@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -23,7 +24,7 @@ func (r *Report) Text() string {
 		}
 		for _, column := range t.ExtraColumns {
 			fmt.Fprintf(&text, "%s: only the target has the column %s; if the source dropped it, run: ALTER TABLE %[1]s DROP COLUMN %[3]s;\n",
-				t.Table, showName(column), sqlName(column))
+				cmp.Or(t.Target, t.Table), showName(column), sqlName(column))
 		}
 	}
 	if r.Schema != nil {
@@ -59,7 +60,7 @@ func (r *Report) Text() string {
 
 func (t *TableReport) describe(text *strings.Builder) {
 	if t.MissingTable {
-		fmt.Fprintf(text, "%s: the target has no such table\n", t.Table)
+		fmt.Fprintf(text, "%s: the target has no such table\n", cmp.Or(t.Target, t.Table))
 		return
 	}
 	fmt.Fprintf(text, "%s: %s in the source, %d in the target; %d missing, %d extra, %d changed\n",

@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// Tables, Exclude and Publication choose tables as they do for a producer.
 	Tables, Exclude []string
 	Publication     string
+	// Names gives the tables' names in the target.
+	Names namemap.Map
 
 	// Schema compares the whole schemas too, whichever tables are chosen. Ready implies it,
 	// and adds the checks of a cut-over.
@@ -161,6 +164,9 @@ func (c *comparison) compare(ctx context.Context) (*Report, error) {
 
 func (c *comparison) compareTable(ctx context.Context, t *table) (TableReport, error) {
 	result := TableReport{Table: t.name.String(), MissingTable: t.target == nil, MissingColumns: t.missingColumns, ExtraColumns: t.extraColumns}
+	if t.mapped != t.name {
+		result.Target = t.mapped.String()
+	}
 	if result.MissingTable {
 		return result, nil
 	}
