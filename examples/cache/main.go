@@ -31,13 +31,18 @@ func (p prices) Insert(c unbottle.Change) error {
 }
 
 func (p prices) Update(c unbottle.Change) error {
-	delete(p, c.Before.Value("product").Text)
+	if err := p.Delete(c); err != nil {
+		return err
+	}
 	return p.Insert(c)
 }
 
 func (p prices) Delete(c unbottle.Change) error {
-	delete(p, c.Before.Value("product").Text)
-	return nil
+	product, err := c.Before.Text("product")
+	if err == nil {
+		delete(p, product)
+	}
+	return err
 }
 
 func (p prices) Truncate(unbottle.Change) error {

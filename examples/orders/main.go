@@ -6,6 +6,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"log"
@@ -16,14 +17,14 @@ import (
 	"github.com/unbottle/unbottle/consumer"
 )
 
-// row has the columns of all three tables. Those that a change lacks stay as they were.
+// row has the columns of all three tables.
 type row struct {
-	ID         int64
-	Name       string `db:"name,optional"`
-	CustomerID int64  `db:"customer_id,optional"`
-	TotalCents int64  `db:"total_cents,optional"`
-	OrderID    int64  `db:"order_id,optional"`
-	Cents      int64  `db:"cents,optional"`
+	ID       int64
+	customer struct {
+		Name string `db:"name,keep"` // an update may leave a long one out
+	}
+	order struct{ CustomerID, TotalCents int64 }
+	item  struct{ OrderID, Cents int64 }
 }
 
 // shop is an unbottle.Handler that keeps each table's rows by id.
@@ -43,7 +44,8 @@ func (s shop) Update(c unbottle.Change) error {
 		delete(rows, r.ID)
 	}
 	if !c.After.IsZero() {
-		if err := c.After.ScanStruct(&r); err != nil {
+		part := map[string]any{"customers": &r.customer, "orders": &r.order, "items": &r.item}[c.Table.Name]
+		if err := errors.Join(c.After.Scan("id", &r.ID), c.After.ScanStruct(part)); err != nil {
 			return err
 		}
 		rows[r.ID] = r
@@ -66,17 +68,17 @@ type document struct {
 // documents rebuilds them all, for brevity.
 func (s shop) documents() map[int64]document {
 	all := map[int64]document{}
-	for id, order := range s["orders"] {
-		all[id] = document{id, s["customers"][order.CustomerID].Name, order.TotalCents, map[int64]int64{}}
+	for id, r := range s["orders"] {
+		all[id] = document{id, s["customers"][r.order.CustomerID].customer.Name, r.order.TotalCents, map[int64]int64{}}
 	}
-	for id, item := range s["items"] {
-		all[item.OrderID].ItemCents[id] = item.Cents // the foreign key holds here too
+	for id, r := range s["items"] {
+		all[r.item.OrderID].ItemCents[id] = r.item.Cents // the foreign key holds here too
 	}
 	return all
 }
 
 func main() {
-	config := consumer.Config{Tables: []string{"customers", "orders", "items"}}
+	config := consumer.Config{Tables: []string{"customers", "orders", "items"}, OnStale: consumer.StaleWait}
 	flag.StringVar(&config.Registry, "registry", "zk://127.0.0.1:2181", "where to find the namespace")
 	flag.StringVar(&config.Namespace, "namespace", "shop", "the database's published name")
 	flag.Parse()
@@ -93,9 +95,7 @@ func main() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		if len(txn.Stale) == 0 { // or else a migration's snapshot is still to come
-			shown = show(shown, tables.documents())
-		}
+		shown = show(shown, tables.documents())
 	}
 }
 
