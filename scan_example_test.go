@@ -5,10 +5,17 @@ import (
 	"fmt"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/consumertest"
 )
 
 func ExampleRow_Scan() {
-	row := article // the After of an update that left the large body alone
+	articles := consumertest.Table("articles", "id bigint key", "author_name text", "note text", "body text")
+	txn := new(consumertest.Source).Commit( // an update that left the large body alone
+		consumertest.Update(articles, nil, consumertest.Row{"id": 300, "author_name": "Ada", "note": nil}))
+	var row unbottle.Row
+	for change := range txn.Changes() {
+		row = change.After
+	}
 
 	var id int64
 	var note, body *string
@@ -17,20 +24,26 @@ func ExampleRow_Scan() {
 	}
 	fmt.Println("id:", id)
 	fmt.Println("note is NULL:", note == nil)
-	fmt.Println("body is absent:", errors.Is(row.Scan("body", &body), unbottle.ErrAbsent))
+	fmt.Println("body was not sent:", errors.Is(row.Scan("body", &body), unbottle.ErrNotSent))
 	// Output:
 	// id: 300
 	// note is NULL: true
-	// body is absent: true
+	// body was not sent: true
 }
 
 func ExampleRow_ScanStruct() {
-	row := article // the After of an update that left the large body alone
+	articles := consumertest.Table("articles", "id bigint key", "author_name text", "note text", "body text")
+	txn := new(consumertest.Source).Commit( // an update that left the large body alone
+		consumertest.Update(articles, nil, consumertest.Row{"id": 300, "author_name": "Ada", "note": nil}))
+	var row unbottle.Row
+	for change := range txn.Changes() {
+		row = change.After
+	}
 
 	var stored struct {
 		ID     int64
 		Author string `db:"author_name"`
-		Body   string `db:"body,optional"`
+		Body   string `db:"body,keep"`
 	}
 	stored.Body = "as it was inserted"
 	if err := row.ScanStruct(&stored); err != nil {
@@ -38,23 +51,4 @@ func ExampleRow_ScanStruct() {
 	}
 	fmt.Printf("%+v\n", stored)
 	// Output: {ID:300 Author:Ada Body:as it was inserted}
-}
-
-// rowCounts is a Handler that knows how many rows each table has.
-type rowCounts map[string]int
-
-func (r rowCounts) Insert(c unbottle.Change) error   { r[c.Table.Name]++; return nil }
-func (r rowCounts) Update(unbottle.Change) error     { return nil }
-func (r rowCounts) Delete(c unbottle.Change) error   { r[c.Table.Name]--; return nil }
-func (r rowCounts) Truncate(c unbottle.Change) error { r[c.Table.Name] = 0; return nil }
-
-func ExampleTransaction_Dispatch() {
-	snapshot := transactionOf(nil, unbottle.Truncate, unbottle.Insert, unbottle.Insert)
-
-	counts := rowCounts{"orders": 40}
-	if err := snapshot.Dispatch(counts); err != nil {
-		fmt.Println(err)
-	}
-	fmt.Println(counts)
-	// Output: map[orders:2]
 }

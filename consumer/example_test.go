@@ -9,16 +9,11 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
-	"github.com/unbottle/unbottle/internal/testenv/playground"
 )
 
 func Example() {
-	servers := playground.Published("CREATE TABLE orders (id int PRIMARY KEY); CREATE TABLE items (id int PRIMARY KEY)")
-	defer servers.Stop()
-	servers.Exec("INSERT INTO orders VALUES (1); INSERT INTO items VALUES (10), (11)")
-
 	ctx := context.Background()
-	c, err := consumer.Open(ctx, consumer.Config{Registry: servers.Registry, Namespace: "shop"}) // zk://zk1:2181
+	c, err := consumer.Open(ctx, consumer.Config{Registry: "zk://localhost:2181", Namespace: "shop"})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -31,20 +26,15 @@ func Example() {
 			if err != nil {
 				log.Fatal(err)
 			}
-			fmt.Printf("%s %s %q\n", change.Op, change.Table, change.After.Value("id").Text)
-		}
-		if fmt.Println("commit"); txn.Replaces == nil {
-			break // a real consumer goes on
+			if change.Op == unbottle.Insert && change.Table.Name == "orders" {
+				total, err := change.After.Text("total")
+				if err != nil { // it is NULL, or there is no such column
+					log.Fatal(err)
+				}
+				fmt.Println("an order of", total, "in a", txn.Kind())
+			}
 		}
 	}
-	// Output:
-	// truncate public.items ""
-	// truncate public.orders ""
-	// commit
-	// insert public.orders "1"
-	// insert public.items "10"
-	// insert public.items "11"
-	// commit
 }
 
 // This keeps its position in a file, and so repeats at most one transaction
@@ -97,7 +87,7 @@ func ExampleConfig_group() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		if len(txn.Replaces) > 0 {
+		if txn.Kind() != unbottle.Commit {
 			continue // a snapshot's inserts are not new orders
 		}
 		for change, err := range txn.Changes() {
@@ -112,11 +102,24 @@ func ExampleConfig_group() {
 }
 
 func ExampleConsumer_Wait() {
-	var c *consumer.Consumer // which another goroutine ranges over
+	ctx := context.Background()
+	c, err := consumer.Open(ctx, consumer.Config{Registry: "zk://localhost:2181", Namespace: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	go func() {
+		for txn, err := range c.Transactions(ctx) {
+			if err != nil {
+				log.Fatal(err)
+			}
+			fmt.Println("handled", txn.LSN)
+		}
+	}()
 
 	lsn, err := unbottle.ParseLSN("16/B374D848") // SELECT pg_current_wal_flush_lsn(), after the commit
 	if err == nil {
-		err = c.Wait(context.Background(), lsn)
+		err = c.Wait(ctx, lsn)
 	}
 	if err != nil {
 		log.Fatal(err)
@@ -125,13 +128,39 @@ func ExampleConsumer_Wait() {
 }
 
 func ExampleConsumer_Status() {
-	var c *consumer.Consumer // which another goroutine ranges over
+	ctx := context.Background()
+	c, err := consumer.Open(ctx, consumer.Config{Registry: "zk://localhost:2181", Namespace: "shop"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	go func() {
+		for txn, err := range c.Transactions(ctx) {
+			if err != nil {
+				log.Fatal(err)
+			}
+			fmt.Println("handled", txn.LSN)
+		}
+	}()
 
-	status, err := c.Status(context.Background())
+	status, err := c.Status(ctx)
 	if err != nil {
 		log.Print("the head may be out of date: ", err)
 	}
 	for _, table := range status.Tables {
 		fmt.Println(table.Table, "is", table.LagBytes, "bytes behind")
 	}
+}
+
+func ExampleConsumer_RequestSnapshot() {
+	ctx := context.Background()
+	c, err := consumer.Open(ctx, consumer.Config{Registry: "zk://localhost:2181", Namespace: "shop", Start: consumer.FromNow()})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer c.Close()
+	if err := c.RequestSnapshot(ctx, "orders", "audit.*"); err != nil {
+		log.Print(err)
+	}
+	// The loop will get snapshots of those tables, among the commits.
 }

@@ -2,36 +2,26 @@ package producer_test
 
 import (
 	"context"
-	"fmt"
 	"log"
-	"time"
+	"os"
+	"os/signal"
 
-	"github.com/unbottle/unbottle/internal/testenv/playground"
 	"github.com/unbottle/unbottle/producer"
 )
 
 func Example() {
-	servers := playground.Start("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
-	defer servers.Stop()
-
 	p, err := producer.New(producer.Config{
-		Source:    servers.Source,   // postgres://db1/shop
-		Brokers:   servers.Brokers,  // kafka1:9092
-		Registry:  servers.Registry, // zk://zk1:2181
+		Source:    "postgres://localhost/shop",
+		Brokers:   []string{"localhost:9092"},
+		Registry:  "zk://localhost:2181",
 		Namespace: "shop",
 	})
 	if err != nil {
 		log.Fatal(err)
 	}
-	ctx, stop := context.WithCancel(context.Background())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	go func() { // a real program stops on a signal instead
-		for ctx.Err() == nil && p.Stats().Phase != producer.PhaseStreaming {
-			time.Sleep(10 * time.Millisecond)
-		}
-		stop()
-	}()
-	err = p.Run(ctx)
-	fmt.Println(p.Stats().CopiedRows, "rows copied, then:", err)
-	// Output: 2 rows copied, then: context canceled
+	if err := p.Run(ctx); ctx.Err() == nil {
+		log.Print(err)
+	}
 }

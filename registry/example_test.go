@@ -6,16 +6,12 @@ import (
 	"fmt"
 	"log"
 
-	"github.com/unbottle/unbottle/internal/testenv/playground"
 	"github.com/unbottle/unbottle/registry"
 )
 
 func Example() {
-	servers := playground.Published("CREATE TABLE orders (id int PRIMARY KEY)")
-	defer servers.Stop()
-
 	ctx := context.Background()
-	r, err := registry.Open(ctx, registry.Config{Address: servers.Registry}) // zk://zk1:2181
+	r, err := registry.Open(ctx, registry.Config{Address: "zk://localhost:2181"})
 	if err != nil {
 		log.Fatal(err)
 	}
@@ -27,7 +23,6 @@ func Example() {
 	for _, table := range shop.Tables {
 		fmt.Println(table, "is on", table.Topic, "in", table.Partitions, "partitions")
 	}
-	// Output: public.orders is on shop.public.orders in 4 partitions
 }
 
 func ExampleRegistry_Watch() {

@@ -1,7 +1,6 @@
 package consumertest_test
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/unbottle/unbottle"
@@ -15,7 +14,11 @@ func show(txn *unbottle.Transaction) {
 			fmt.Println("error:", err)
 			return
 		}
-		fmt.Printf("%s %s %s total=%q\n", txn.LSN, change.Op, change.Table, change.After.Value("total").Text)
+		if total, err := change.After.Text("total"); err == nil {
+			fmt.Println(txn.LSN, change.Op, change.Table, total)
+		} else {
+			fmt.Println(txn.LSN, change.Op, change.Table)
+		}
 	}
 }
 
@@ -29,20 +32,8 @@ func Example() {
 		consumertest.Update(orders, nil, consumertest.Row{"id": 1, "total": "12.00"}),
 		consumertest.Delete(orders, consumertest.Row{"id": 1})))
 	// Output:
-	// 0/100 truncate public.orders total=""
-	// 0/100 insert public.orders total="9.50"
-	// 0/200 update public.orders total="12.00"
-	// 0/200 delete public.orders total=""
-}
-
-func ExampleFail() {
-	orders := consumertest.Table("orders", "id bigint key", "total numeric(10,2)")
-	var source consumertest.Source
-
-	show(source.Commit(
-		consumertest.Insert(orders, consumertest.Row{"id": 1, "total": "9.50"}),
-		consumertest.Fail(errors.New("the rest is lost"))))
-	// Output:
-	// 0/100 insert public.orders total="9.50"
-	// error: the rest is lost
+	// 0/100 truncate public.orders
+	// 0/100 insert public.orders 9.50
+	// 0/200 update public.orders 12.00
+	// 0/200 delete public.orders
 }

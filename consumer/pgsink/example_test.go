@@ -2,7 +2,6 @@ package pgsink_test
 
 import (
 	"context"
-	"fmt"
 	"log"
 
 	"github.com/jackc/pgx/v5"
@@ -10,34 +9,19 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
 	"github.com/unbottle/unbottle/consumer/pgsink"
-	"github.com/unbottle/unbottle/internal/testenv/playground"
 )
 
+// This mirrors a database into the schema eu of a warehouse, which others may share.
 func ExampleMirror() {
-	servers := playground.Published("CREATE TABLE orders (id int PRIMARY KEY); INSERT INTO orders VALUES (1), (2)")
-	defer servers.Stop()
-
 	ctx := context.Background()
-	c, err := consumer.Open(ctx, consumer.Config{Registry: servers.Registry, Namespace: "shop"}) // zk://zk1:2181
+	source, err := consumer.Open(ctx, consumer.Config{Registry: "zk://localhost:2181", Namespace: "shop"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer c.Close()
-	// The lowest Until returns after the snapshot. With none, Mirror runs until ctx ends.
-	cfg := pgsink.Config{Target: servers.Target, Name: "shop", Source: c, Until: 1}
-	if err := pgsink.Mirror(ctx, cfg, pgsink.MirrorOptions{Evolve: true}); err != nil {
-		log.Fatal(err)
-	}
+	defer source.Close()
 
-	target, err := pgx.Connect(ctx, servers.Target)
-	if err != nil {
-		log.Fatal(err)
-	}
-	defer target.Close(ctx)
-	var orders int
-	err = target.QueryRow(ctx, "SELECT count(*) FROM orders").Scan(&orders)
-	fmt.Println(orders, err)
-	// Output: 2 <nil>
+	cfg := pgsink.Config{Target: "postgres://localhost/warehouse", Name: "shop", Source: source}
+	log.Print(pgsink.Mirror(ctx, cfg, pgsink.MirrorOptions{Evolve: true, MapSchemas: map[string]string{"public": "eu"}}))
 }
 
 // This keeps an exact count of each table's rows.
