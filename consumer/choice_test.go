@@ -15,15 +15,15 @@ func TestPatternsTakeInTablesThatAppearLater(t *testing.T) {
 	matching := l.read(consumer.Config{Tables: []string{"a*"}, Exclude: []string{"?z"}, Start: consumer.FromNow()})
 	rest := l.read(consumer.Config{Exclude: []string{"a*"}, Start: consumer.FromNow()})
 	l.commit(ins("a", 2), ins("b", 3), ins("ab", 4), ins("az", 5), ins("c", 6)).mark()
-	saved := matching.expect("110 +a2 +ab4").Position
-	rest.expect("110 +b3 +c6")
+	saved := matching.expect("100 +a2 +ab4").Position
+	rest.expect("100 +b3 +c6")
 	l.read(consumer.Config{Tables: []string{"a*"}, Start: consumer.FromPosition(saved)}).fails("other tables")
 }
 
 func TestNamesKeepTheirDigestsAndTheirMeaning(t *testing.T) {
 	l := newLog(t)
 	l.commit(ins("a*", 2), ins("a", 3), ins("b", 4)).mark()
-	txn := l.read(consumer.Config{Tables: []string{"b", `"a*"`, "B"}, Exclude: []string{"tmp_*"}}).expect("100 replaces:b !b", "110 +a*2 +b4")
+	txn := l.read(consumer.Config{Tables: []string{"b", `"a*"`, "B"}, Exclude: []string{"tmp_*"}}).expect("100 replaces:b !b", "100 +a*2 +b4")
 	require.Equal(t, crc32.ChecksumIEEE([]byte("public.\"a*\"\npublic.b")), position.Reveal(position.Opaque(txn.Position)).Subscription)
 }
 

@@ -23,7 +23,7 @@ func TestWaitingForStaleTables(t *testing.T) {
 	const merged = "140 replaces:a +b4 +b5 !a +a3"
 	c := l.consumer(consumer.Config{OnStale: consumer.StaleWait})
 	r := read(t, c.Transactions(bounded(t)))
-	before := r.expect(firstSnapshot, "110 +b2").Position
+	before := r.expect(firstSnapshot, "100 +b2").Position
 	txn := r.expect(merged)
 	require.Equal(t, unbottle.Merged, txn.Kind())
 	require.Equal(t, before, c.Position(), "the position while the merged transaction is not handled")
@@ -33,13 +33,13 @@ func TestWaitingForStaleTables(t *testing.T) {
 		keys[txn.IdempotencyKey(change)] = true
 	}
 	require.Len(t, keys, 4)
-	r.expect("150 +a6")
+	r.expect("140 +a6")
 
 	l.read(consumer.Config{OnStale: consumer.StaleWait, Start: consumer.FromPosition(before)}).expect(merged)
-	l.read(consumer.Config{OnStale: consumer.StaleWait, Start: consumer.FromPosition(txn.Position)}).expect("150 +a6")
-	l.read(consumer.Config{OnStale: consumer.StaleWait, Tables: []string{"b"}, Start: consumer.FromPosition(before)}).expect("120 +b4", "130 +b5")
+	l.read(consumer.Config{OnStale: consumer.StaleWait, Start: consumer.FromPosition(txn.Position)}).expect("140 +a6")
+	l.read(consumer.Config{OnStale: consumer.StaleWait, Tables: []string{"b"}, Start: consumer.FromPosition(before)}).expect("110 +b4", "120 +b5")
 	failing := l.read(consumer.Config{OnStale: consumer.StaleFail})
-	failing.expect(firstSnapshot, "110 +b2")
+	failing.expect(firstSnapshot, "100 +b2")
 	require.ErrorIs(t, failing.fails("public.a"), unbottle.ErrStale)
 }
 
@@ -54,5 +54,5 @@ func TestAMergedTransactionRemovesOnlyWhatStaysAway(t *testing.T) {
 	l.commit(ins("b", 3)).mark()
 	l.stale = nil
 	l.snapshot([]string{"a"}, nil)
-	l.read(consumer.Config{OnStale: consumer.StaleWait}).expect(firstSnapshot, "110 +c2", "130 replaces:a removes:c +b3 !a")
+	l.read(consumer.Config{OnStale: consumer.StaleWait}).expect(firstSnapshot, "100 +c2", "130 replaces:a removes:c +b3 !a")
 }
