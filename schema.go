@@ -141,6 +141,6 @@ type SchemaChangeError struct {
 
 func (e *SchemaChangeError) Error() string {
 	return fmt.Sprintf("the commit at %s (xid %d) has a schema change to %s (%s) that this consumer does not follow, so its rows would be wrong: "+
-		"follow schema changes (consumer.Config.SchemaChanges, `unbottle apply --ddl`), or run `unbottle snapshot` and start again from that snapshot "+
-		"(Config.Resnapshot, `apply --resnapshot`); `produce --on-rewrite copy` sends copies from then on instead", e.LSN, e.XID, e.Table, e.Kind)
+		"follow schema changes (consumer.Config.SchemaChanges), or run `unbottle snapshot` and start again from that snapshot "+
+		"(consumer.Config.Resnapshot); a producer with Config.OnRewrite copy sends copies from then on instead", e.LSN, e.XID, e.Table, e.Kind)
 }

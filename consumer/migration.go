@@ -54,6 +54,6 @@ func (c *Consumer) awaitSchema(ctx context.Context) error {
 	if err != nil || state.Capture != nil {
 		return err
 	}
-	return c.awaitMark(ctx, head, "waiting for a snapshot with the schema, which the producer takes when it is started with --ddl",
+	return c.awaitMark(ctx, head, "waiting for a snapshot with the schema, which the producer takes when it is started with producer.Config.DDL",
 		func(mark *wire.Mark) bool { return mark.Snapshot != nil && mark.Snapshot.Schema != nil })
 }

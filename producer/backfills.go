@@ -256,7 +256,7 @@ func (b *backfills) review() {
 	b.reviewedAt = now
 	if s.cfg.Retention > 0 {
 		for _, name := range s.tables.Expire(now.Add(-s.cfg.Retention / 2)) {
-			s.log.Error("a table's backfill has taken half the retention, and begins again: raise --retention or --copy-rate", "table", name)
+			s.log.Error("a table's backfill has taken half the retention, and begins again: raise Config.Retention or Config.CopyBytesPerSecond", "table", name)
 		}
 	}
 	b.forgetClosed()

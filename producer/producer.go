@@ -67,7 +67,7 @@ func (p *Producer) Run(ctx context.Context) error {
 				err = p.runSession(ctx, connected, err)
 			}
 			if startup.CuredByReseeding(err) && p.cfg.DDL {
-				err = fmt.Errorf("%w. Keep --ddl as well, or DDL is no longer carried", err)
+				err = fmt.Errorf("%w. Keep Config.DDL as well, or DDL is no longer carried", err)
 			}
 			return err
 		})

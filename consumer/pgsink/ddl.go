@@ -44,9 +44,9 @@ func (e *ReplayError) Error() string {
 	if e.Role != "" {
 		where += fmt.Sprintf(", run by %q", e.Role)
 	}
-	remedy := "mend the target and start again, or make this change there by hand and start with --skip-ddl " + e.ID
+	remedy := "mend the target and start again, or make this change there by hand and start with MirrorOptions.SkipDDL " + e.ID
 	if e.Command == wire.EndOfSchema {
-		what, remedy = "the schema", "use an empty database, or make the target's schema equal (`unbottle verify --schema` compares them); --skip-ddl "+e.ID+" skips this check"
+		what, remedy = "the schema", "use an empty database, or make the target's schema equal (`unbottle verify --schema` compares them); MirrorOptions.SkipDDL "+e.ID+" skips this check"
 	}
 	if e.hint != "" {
 		remedy = e.hint + "; " + remedy
@@ -97,7 +97,7 @@ func (p *pipeline) beginSchemaChanges(ctx context.Context, txn *unbottle.Transac
 		return errorStop(retry.Permanentf("a mirror that follows DDL needs the whole namespace, since tables change their names: " +
 			"choose no tables or shard here, and leave tables out at the producer"))
 	case len(txn.SchemaChanges) == 0 && len(txn.Replaces) > 0 && p.latest == nil && !p.session.HasApplied():
-		return errorStop(retry.Permanentf("the snapshot at %s has no schema: run the producer with --ddl, "+
+		return errorStop(retry.Permanentf("the snapshot at %s has no schema: run the producer with producer.Config.DDL, "+
 			"and in a program set consumer.Config.SchemaChanges and start with consumer.FromSchema", txn.LSN))
 	case len(txn.SchemaChanges) == 0:
 		return nil

@@ -213,7 +213,7 @@ func (m *mirrorer) awaitDDL(ctx context.Context, session *sinkstate.Session, tar
 	why, ddl := mirror.Summary(all)
 	message := why + "; waiting until this DDL is run in the target"
 	if !m.options.Evolve {
-		message += " (or use --evolve)"
+		message += " (or use MirrorOptions.Evolve)"
 	}
 	m.log.Warn(message, "lsn", stopped.at.LSN, "ddl", ddl)
 	m.progress.waitFor(sinkstate.Waiting{For: sinkstate.ForDDL, Text: "DDL on the target, because " + why + ": " + ddl})
@@ -257,6 +257,6 @@ type DriftError struct {
 
 func (e *DriftError) Error() string {
 	return fmt.Sprintf("the target has drifted from the source: cannot %s %s %s for the commit at %s (xid %d): %s; "+
-		"run `unbottle snapshot --tables %s` and then `unbottle apply --repair %s`",
+		"run `unbottle snapshot --tables %s` and then start again with MirrorOptions.Repair %s",
 		e.Op, e.Table, e.Key, e.LSN, e.XID, e.Reason, suggest.ShellWord(cmp.Or(e.Source, e.Table).String()), suggest.ShellWord(e.Table.String()))
 }

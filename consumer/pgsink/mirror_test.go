@@ -48,7 +48,7 @@ func TestUntilStopsExactly(t *testing.T) {
 func TestFirstSnapshotNeedsReplace(t *testing.T) {
 	l := newLab(t, itemsSchema+"INSERT INTO items VALUES (9)")
 	l.Snapshot(tables(items), insert(1))
-	l.expectError(l.mirror(plainly), "public.items", "--replace")
+	l.expectError(l.mirror(plainly), "public.items", "MirrorOptions.Replace")
 	l.expect(allItems, "9")
 	require.NoError(l, l.mirror(pgsink.MirrorOptions{Replace: true}))
 	l.expect(allItems, "1")
@@ -91,7 +91,7 @@ func TestDriftIsNamedAndRepaired(t *testing.T) {
 	l.Commit(ct.Insert(others, ct.Row{"id": 2}))
 
 	err := l.mirror(plainly)
-	l.expectError(err, "public.items", `(id="2")`, bad.LSN.String(), "no such row", "--repair public.items")
+	l.expectError(err, "public.items", `(id="2")`, bad.LSN.String(), "no such row", "MirrorOptions.Repair public.items")
 	if drift, ok := errors.AsType[*pgsink.DriftError](err); !ok || drift.XID != bad.XID || l.position() != good.Position {
 		t.Fatalf("got %#v at %s", err, l.position().LSN())
 	}

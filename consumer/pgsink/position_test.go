@@ -58,7 +58,7 @@ func TestIdleProgressDoesNotLiftTheRefusalToOverwrite(t *testing.T) {
 			l.Add(unbottle.Transaction{Idle: true})
 			require.NoError(l, l.mirror(pgsink.MirrorOptions{}))
 			add(l)
-			if err := l.mirror(pgsink.MirrorOptions{}); err == nil || !strings.Contains(err.Error(), "--replace") {
+			if err := l.mirror(pgsink.MirrorOptions{}); err == nil || !strings.Contains(err.Error(), "MirrorOptions.Replace") {
 				t.Errorf("got %v", err)
 			}
 			l.expect(allItems, "7kept")

@@ -94,6 +94,6 @@ func (p *pipeline) noteJoining(ctx context.Context, txn *unbottle.Transaction) *
 // snapshot with which it then does has the schema checked.
 func (p *pipeline) warnOfNoDDL(before mirror.Stream) {
 	if p.schema.session != nil && p.stream.Namespace != "" && before.SchemaChanges && !p.stream.SchemaChanges {
-		p.log.Warn("the stream has no schema changes to follow: run the producer with --ddl, and in a program set consumer.Config.SchemaChanges")
+		p.log.Warn("the stream has no schema changes to follow: run the producer with producer.Config.DDL")
 	}
 }

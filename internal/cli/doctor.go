@@ -94,6 +94,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 }
 
 func (a *app) printFindings(findings []admin.Finding, asJSON bool) error {
+	for i := range findings {
+		findings[i].Text = inFlags(findings[i].Text)
+	}
 	if asJSON {
 		if err := a.printJSON(findings); err != nil {
 			return err

@@ -53,7 +53,7 @@ func untilStopped(ctx context.Context, err error) error {
 var passwords = regexp.MustCompile(`(://[^\s:/@]*:)[^\s@]+(@)|(password ?= ?)(?:'[^']*'|[^\s&"]+)`)
 
 func explain(err error) string {
-	text := passwords.ReplaceAllString(err.Error(), "${1}${3}***${2}")
+	text := passwords.ReplaceAllString(inFlags(err.Error()), "${1}${3}***${2}")
 	return printable(strings.TrimSpace(strings.ReplaceAll(text, "\n\t", "\n  ")))
 }
 

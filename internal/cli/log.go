@@ -26,7 +26,7 @@ func newTerminalHandler(out io.Writer, level slog.Level) terminalHandler {
 		if attr.Key == slog.TimeKey || attr.Key == slog.LevelKey || attr.Key == slog.MessageKey {
 			return slog.Attr{}
 		}
-		return attr
+		return attrInFlags(nil, attr)
 	}}
 	return terminalHandler{slog.NewTextHandler(attrs, options), out, new(sync.Mutex), attrs}
 }
@@ -38,7 +38,7 @@ func (h terminalHandler) Handle(ctx context.Context, record slog.Record) error {
 	if err := h.Handler.Handle(ctx, record); err != nil {
 		return err
 	}
-	line := fmt.Sprintf("%s %-5s %s  %s", record.Time.Format(time.TimeOnly), record.Level, printable(record.Message), h.attrs)
+	line := fmt.Sprintf("%s %-5s %s  %s", record.Time.Format(time.TimeOnly), record.Level, printable(inFlags(record.Message)), h.attrs)
 	_, err := fmt.Fprintln(h.out, strings.TrimSpace(line))
 	return err
 }

@@ -104,7 +104,7 @@ func (a *app) prepare(command *cobra.Command) error {
 	if err := cmp.Or(command.ValidateFlagGroups(), refuseEmpty(command.Flags())); err != nil {
 		return err
 	}
-	switch options := (&slog.HandlerOptions{Level: a.logLevel}); a.logFormat {
+	switch options := (&slog.HandlerOptions{Level: a.logLevel, ReplaceAttr: attrInFlags}); a.logFormat {
 	case "text":
 		if a.log = slog.New(slog.NewTextHandler(a.stderr, options)); a.stderr.size != nil {
 			a.log = slog.New(newTerminalHandler(a.stderr, a.logLevel))

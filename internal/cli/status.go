@@ -41,6 +41,7 @@ func (a *app) statusCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
+				statusInFlags(&status)
 				if asJSON {
 					return retry.Permanent(a.printJSON(status))
 				}

@@ -164,7 +164,7 @@ func TestMarksLostInKafka(t *testing.T) {
 			for _, reader := range readers {
 				reader.exits(exitBroken)
 			}
-			w.produce().exits(exitBroken, fault.reason, "unbottle produce --reseed")
+			w.produce().exits(exitBroken, fault.reason, "with --reseed")
 			if w.sight().digest != before.digest {
 				t.Fatal("something was applied after the loss")
 			}
@@ -205,7 +205,7 @@ func TestATargetEditedBehindTheSinksBack(t *testing.T) {
 	w.target.Query(t, "DELETE FROM documents WHERE id = 7")
 	before := w.sight()
 	w.source.Query(t, "UPDATE accounts SET tier = 9; UPDATE documents SET body = 'edited'")
-	applier.exits(exitBroken, "drifted", `id="7"`, "unbottle snapshot --tables public.documents", "unbottle apply --repair public.documents")
+	applier.exits(exitBroken, "drifted", `id="7"`, "unbottle snapshot --tables public.documents", "with --repair public.documents")
 	if w.sight().digest != before.digest {
 		t.Fatal("part of the transaction was applied")
 	}

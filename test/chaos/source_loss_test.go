@@ -18,7 +18,7 @@ import (
 // nothing more, and the remedy to bring the running readers back in line.
 func (w *world) refusesThenReseeds(producer *process, reason string) {
 	w.t.Helper()
-	producer.exits(exitBroken, reason, "unbottle produce --reseed")
+	producer.exits(exitBroken, reason, "with --reseed")
 	printed, rows := len(w.output.read()), w.records("pulse")
 	w.beat()
 	w.produce().exits(exitBroken, reason)

@@ -47,7 +47,7 @@ func TestNoStatementFailsBecauseATableIsNew(t *testing.T) {
 func TestAllTablesIsRefusedWhereItWouldFailWrites(t *testing.T) {
 	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY); CREATE TABLE scratch (id int)")
 	tr.cfg.AllTables, tr.cfg.Exclude = true, []string{"scratch"}
-	_ = tr.refusal("public.scratch", "not even with --exclude", "ALTER TABLE public.scratch REPLICA IDENTITY FULL")
+	_ = tr.refusal("public.scratch", "not even with Config.Exclude", "ALTER TABLE public.scratch REPLICA IDENTITY FULL")
 	tr.assertQuery(tr.source, traces, "0|0")
 	tr.source.Exec(t, "ALTER TABLE public.scratch REPLICA IDENTITY FULL")
 	tr.produce()

@@ -246,7 +246,7 @@ func TestCopiesServeAConsumerOfRows(t *testing.T) {
 func TestWhatCannotBeFollowedStopsTheMirrorUntilItIsSkipped(t *testing.T) {
 	tr := newDDLTrip(t, "CREATE TABLE t (id int PRIMARY KEY, n int)")
 	tr.produce()
-	require.ErrorContains(t, tr.mirrorToNow(pgsink.MirrorOptions{DDL: true}), "--allow-superuser")
+	require.ErrorContains(t, tr.mirrorToNow(pgsink.MirrorOptions{DDL: true}), "MirrorOptions.AllowSuperuser")
 	tr.follow()
 	failure := func(options pgsink.MirrorOptions) *pgsink.ReplayError {
 		failed, ok := errors.AsType[*pgsink.ReplayError](tr.mirrorToNow(options))
@@ -265,7 +265,7 @@ func TestWhatCannotBeFollowedStopsTheMirrorUntilItIsSkipped(t *testing.T) {
 	options := withDDL
 	options.SkipDDL = []string{differs.ID}
 	refused := failure(options)
-	assert.Regexp(t, `ALTER TABLE t ADD note text.*`+refused.LSN.String()+`.*already exists.*--skip-ddl `+refused.ID, refused.Error())
+	assert.Regexp(t, `ALTER TABLE t ADD note text.*`+refused.LSN.String()+`.*already exists.*MirrorOptions.SkipDDL `+refused.ID, refused.Error())
 	options.SkipDDL = append(options.SkipDDL, refused.ID)
 	tr.catchUp(options)
 	tr.follow()
@@ -302,12 +302,12 @@ func TestDDLIsTurnedOnForANamespaceAndStopsIfItsTriggersAreTouched(t *testing.T)
 	stop()
 
 	tr.cfg.DDL = false
-	require.ErrorIs(t, tr.refusal("carries DDL", "--ddl"), producer.ErrCannotResume)
+	require.ErrorIs(t, tr.refusal("carries DDL", "Config.DDL"), producer.ErrCannotResume)
 	tr.cfg.DDL = true
 	tr.source.Exec(t, `ALTER EVENT TRIGGER "0_unbottle_5_end" DISABLE; ALTER TABLE t ADD unseen int`)
 	require.ErrorIs(t, tr.refusal("0_unbottle_5_end is disabled"), producer.ErrCannotResume)
 	tr.source.Exec(t, `ALTER EVENT TRIGGER "0_unbottle_5_end" ENABLE ALWAYS`)
-	require.ErrorIs(t, tr.refusal("look sound now", "--reseed"), producer.ErrCannotResume)
+	require.ErrorIs(t, tr.refusal("look sound now", "Config.Reseed"), producer.ErrCannotResume)
 
 	tr.cfg.Reseed = true
 	tr.produce()

@@ -46,7 +46,7 @@ func TestBadInputIsExplainedAndLeavesNothingBehind(t *testing.T) {
 			tr.source.Exec(tr.t, "CREATE PUBLICATION few FOR TABLE orders WITH (publish = 'insert')")
 			tr.cfg.Publication = "few"
 		}, []string{"ALTER PUBLICATION"}},
-		"no key":         {withSQL("CREATE TABLE b (id int); CREATE TABLE c (id int)"), []string{"public.b, public.c", "--keyless full"}},
+		"no key":         {withSQL("CREATE TABLE b (id int); CREATE TABLE c (id int)"), []string{"public.b, public.c", "Config.Keyless full"}},
 		"deferrable key": {withSQL("CREATE TABLE b (id int PRIMARY KEY DEFERRABLE)"), []string{"public.b", "replica identity"}},
 		"no REPLICATION": {withRole("", ""), []string{"ALTER ROLE", "REPLICATION"}},
 		"no SELECT":      {withRole("REPLICATION", ""), []string{"GRANT SELECT ON public.orders"}},
@@ -54,7 +54,7 @@ func TestBadInputIsExplainedAndLeavesNothingBehind(t *testing.T) {
 		"row too large": {func(tr *trip) {
 			tr.source.Exec(tr.t, "INSERT INTO orders VALUES (7, repeat('x', 2000))")
 			tr.cfg.MaxRowBytes = 1000
-		}, []string{`public.orders with "id" = "7"`, "2001 bytes", "--max-row-bytes"}},
+		}, []string{`public.orders with "id" = "7"`, "2001 bytes", "Config.MaxRowBytes"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			tr := newTrip(t, "CREATE TABLE orders (id int PRIMARY KEY, note text)")
@@ -71,7 +71,7 @@ func TestAFirstSnapshotThatWasRefusedCanBeTakenAgain(t *testing.T) {
 	tr := newTrip(t, "CREATE TABLE a (id int PRIMARY KEY, note text)")
 	tr.source.Exec(t, "INSERT INTO a VALUES (7, repeat('x', 2000))")
 	tr.cfg.MaxRowBytes = 1000
-	_ = tr.refusal("--max-row-bytes")
+	_ = tr.refusal("Config.MaxRowBytes")
 	tr.cfg.MaxRowBytes = 0
 	tr.produce()
 	tr.catchUp(pgsink.MirrorOptions{})
@@ -125,7 +125,7 @@ func TestRowsPassUpToTheLimitAndRaisingItLosesNothing(t *testing.T) {
 	tr.produce()()
 	tr.source.Exec(t, `INSERT INTO a VALUES (1, repeat('x', 999)); UPDATE a SET v = repeat('y', 999);
 		INSERT INTO a VALUES (2, repeat('z', (16 << 20) - 1))`)
-	_ = tr.refusal(`public.a with "id" = "2"`, "16777216 bytes", "--max-row-bytes")
+	_ = tr.refusal(`public.a with "id" = "2"`, "16777216 bytes", "Config.MaxRowBytes")
 	tr.cfg.MaxRowBytes = 0
 	tr.produce()
 	tr.catchUp(pgsink.MirrorOptions{})
@@ -181,12 +181,12 @@ func TestReseedingGetsPastARowThatCannotBeCarried(t *testing.T) {
 			tr.cfg.MaxRowBytes = 1000
 			tr.produce()()
 			tr.source.Exec(t, "BEGIN; INSERT INTO a VALUES (1); INSERT INTO b VALUES (1); INSERT INTO a VALUES (2, "+value+"); COMMIT")
-			err := tr.refusal("public.a", "--reseed")
+			err := tr.refusal("public.a", "Config.Reseed")
 			require.NotErrorIs(t, err, producer.ErrCannotResume, "which has an exit code of its own")
 
 			// While the row is there no snapshot can pass either.
 			tr.cfg.Reseed = true
-			_ = tr.refusal("public.a", "--exclude")
+			_ = tr.refusal("public.a", "Config.Exclude")
 
 			tr.source.Exec(t, "UPDATE a SET v = 'mended'")
 			tr.produce()

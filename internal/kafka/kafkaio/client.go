@@ -108,7 +108,7 @@ func CheckBrokers(brokers []string) error {
 	return nil
 }
 
-const policyRemedy = "choose --partitions, --replicas and --retention that the cluster allows, " +
+const policyRemedy = "choose Config.Partitions, Config.Replicas and Config.Retention that the cluster allows, " +
 	"or have the topic made by someone whom its policy exempts"
 
 // incurable lists Kafka's refusals that only an operator can lift.
@@ -123,7 +123,7 @@ var incurable = map[*kerr.Error]string{
 	kerr.RecordListTooLarge:         "raise the topic's segment.bytes",
 	kerr.InvalidRecord:              "check that the topic is not compacted",
 	kerr.InvalidTopicException:      "remove the topic whose name collides with it",
-	kerr.InvalidReplicationFactor:   "choose a replication factor (--replicas) no higher than the number of brokers",
+	kerr.InvalidReplicationFactor:   "choose a replication factor (Config.Replicas) no higher than the number of brokers",
 	kerr.InvalidPartitions:          "choose fewer partitions",
 	kerr.InvalidConfig:              policyRemedy,
 	kerr.PolicyViolation:            policyRemedy,

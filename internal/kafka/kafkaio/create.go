@@ -108,7 +108,7 @@ func (c *Client) negotiate(ctx context.Context, name string, spec TopicSpec) (pl
 		return p, refusal
 	case len(cluster.Up) < p.spec.inSyncReplicas():
 		return p, retry.Againf("brokers %v are down, so nothing could be written to it: start them, "+
-			"or pass --replicas %d if they are gone for good", cluster.Down, len(cluster.Up))
+			"or pass Config.Replicas %d if they are gone for good", cluster.Down, len(cluster.Up))
 	case replicas > len(cluster.Up):
 		// In ZooKeeper mode Kafka chooses only brokers that are up, but takes others by name.
 		p.brokers = all[:replicas]

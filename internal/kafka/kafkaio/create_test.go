@@ -90,7 +90,7 @@ func TestRetentionIsNeverLeftToThePolicy(t *testing.T) {
 	enforce(cluster, func(configs map[string]string) bool { return configs[retentionMillis] != unlimited })
 	_, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
 	require.ErrorContains(t, err, "create topic rows")
-	require.ErrorContains(t, err, "--retention")
+	require.ErrorContains(t, err, "Config.Retention")
 	require.False(t, retry.Transient(err))
 
 	limited := rowSpec
@@ -118,7 +118,7 @@ func TestNoTopicIsMadeThatCouldNotBeWritten(t *testing.T) {
 	c := withBrokersDown(t, 2)
 	_, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
 	require.ErrorContains(t, err, "brokers [1 2] are down")
-	require.ErrorContains(t, err, "--replicas 1")
+	require.ErrorContains(t, err, "Config.Replicas 1")
 	require.True(t, retry.Outage(err))
 
 	one := rowSpec
@@ -144,7 +144,7 @@ func TestReplicasFitASmallCluster(t *testing.T) {
 	three := rowSpec
 	three.Replicas = 3
 	_, err := c.EnsureTopic(t.Context(), rows.Topic, three)
-	require.ErrorContains(t, err, "--replicas")
+	require.ErrorContains(t, err, "Config.Replicas")
 	require.False(t, retry.Transient(err))
 
 	made, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)

@@ -170,7 +170,7 @@ func Install(ctx context.Context, conn *pgx.Conn, role string, dryRun bool) (ins
 	}
 	_, rollbackErr := conn.Exec(ctx, "ROLLBACK")
 	if pgdial.Code(err) == "42501" {
-		return false, retry.Permanentf("role %q may not install the event triggers (%w): add --print-sql to this command, "+
+		return false, retry.Permanentf("role %q may not install the event triggers (%w): run `unbottle produce --print-sql` with the same settings, "+
 			"and have an administrator run what it prints in the source database", role, err)
 	}
 	return false, fmt.Errorf("install the event triggers: %w", errors.Join(err, rollbackErr))
@@ -185,7 +185,7 @@ func CheckPublication(ctx context.Context, conn *pgx.Conn, publication string) e
 		return err
 	}
 	return retry.Permanentf("to carry DDL, publication %q must be FOR ALL TABLES, without publish_via_partition_root, and from Postgres 18 "+
-		"with publish_generated_columns = stored: make it so, or leave out --publication and choose tables with --tables", publication)
+		"with publish_generated_columns = stored: make it so, or leave out Config.Publication and choose tables with Config.Tables", publication)
 }
 
 // Register has a publication carry the events, and get the new tables that a selection chooses.

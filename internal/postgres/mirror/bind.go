@@ -52,7 +52,7 @@ func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []
 			return Outcome{}, err
 		}
 		if t.options.Evolve && slices.ContainsFunc(needs, func(n need) bool { return !n.manual }) {
-			return Outcome{}, retry.Permanentf("after --evolve, %s: shorten the name in the source, or leave the table out; "+
+			return Outcome{}, retry.Permanentf("after MirrorOptions.Evolve, %s: shorten the name in the source, or leave the table out; "+
 				"a name may have 63 bytes in the target's encoding", needs[0].text)
 		}
 		if len(needs) > 0 {

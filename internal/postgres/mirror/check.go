@@ -94,7 +94,7 @@ func (k *checker) checkSink(ctx context.Context) error {
 	if k.Sink == "" {
 		k.owner.fresh = false
 		k.owner.access.ReadCatalog = false
-		k.warnings = append(k.warnings, Problem{Text: "the target has sinks: pass --namespace or --sink to check that no other owns these tables"})
+		k.warnings = append(k.warnings, Problem{Text: "the target has sinks: pass consumer.Config.Namespace or pgsink.Config.Name to check that no other owns these tables"})
 		return nil
 	}
 	sink, err := sinkstate.Read(ctx, k.owner.conn, k.Sink)
@@ -103,8 +103,8 @@ func (k *checker) checkSink(ctx context.Context) error {
 	}
 	k.owner.fresh = sink.CommitLSN == 0
 	if id := position.Reveal(position.Opaque(sink.Position)).Namespace; id != 0 && k.NamespaceID != "" && fmt.Sprintf("%016x", id) != k.NamespaceID {
-		k.problems = append(k.problems, Problem{Text: fmt.Sprintf("the position of sink %q is not one of this namespace: choose another --sink, "+
-			"or if the namespace was made anew start apply with --resnapshot", k.Sink)})
+		k.problems = append(k.problems, Problem{Text: fmt.Sprintf("the position of sink %q is not one of this namespace: choose another pgsink.Config.Name, "+
+			"or if the namespace was made anew start apply with consumer.Config.Resnapshot", k.Sink)})
 	}
 	if !k.owner.access.ReadCatalog {
 		return nil
@@ -180,7 +180,7 @@ func (k *checker) checkColumns(m migration) error {
 		k.problems = append(k.problems, Problem{"the role cannot create tables in the schema " + quote(t.name.Schema), fix})
 		return nil
 	case !k.Evolve && !known && !t.exists():
-		k.problems = append(k.problems, Problem{Text: "the target lacks " + t.name.String() + ": create it, or use --evolve"})
+		k.problems = append(k.problems, Problem{Text: "the target lacks " + t.name.String() + ": create it, or use MirrorOptions.Evolve"})
 		return nil
 	case !known || k.Evolve && !t.exists():
 		return nil

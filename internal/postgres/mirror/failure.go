@@ -99,7 +99,7 @@ func (t *Target) explain(ctx context.Context, e *stepError) (Outcome, error) {
 			return t.conflict(e, fmt.Sprintf("it collides with a row of the target under %q", refusal.ConstraintName)), nil
 		}
 		// Nothing in the stream says whether the source has this constraint too.
-		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then `unbottle apply --repair %s`; %s",
+		remedy = fmt.Sprintf("if the source has that constraint too, run `unbottle snapshot --tables %s` and then start again with MirrorOptions.Repair %s; %s",
 			suggest.ShellWord(t.session.Names.Source(name).String()), suggest.ShellWord(name.String()), remedy)
 	}
 	return Outcome{}, retry.Permanentf("apply the %s of %s %s in the commit at %s (xid %d): %w%s; %s",
@@ -117,7 +117,7 @@ func (t *Target) conflict(e *stepError, reason string) Outcome {
 
 func unusable(txn *unbottle.Transaction, change *unbottle.Change, flaw string) error {
 	return retry.Permanentf("cannot apply the %s of %s in the commit at %s (xid %d): %s; give the source's table REPLICA IDENTITY FULL, "+
-		"then copy it again with `unbottle snapshot --tables` and `unbottle apply --repair`", change.Op, change.Table.TableName, txn.LSN, txn.XID, flaw)
+		"then copy it again with `unbottle snapshot --tables` and MirrorOptions.Repair", change.Op, change.Table.TableName, txn.LSN, txn.XID, flaw)
 }
 
 // keyOf prints which row a change is about, briefly.

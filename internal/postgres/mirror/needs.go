@@ -129,5 +129,5 @@ func (m migration) columnName(column string) string {
 }
 
 func (m migration) howToAccept(column string) string {
-	return "--accept-loss " + suggest.ShellWord(m.columnName(column)) + " allows that"
+	return "MirrorOptions.AcceptLoss " + suggest.ShellWord(m.columnName(column)) + " allows that"
 }

@@ -52,7 +52,7 @@ func (o owner) trespasses(targets []*table, claims map[unbottle.TableName]sinkst
 			if name != t.name {
 				what = fmt.Sprintf("%s shares rows with its parent, child or partition %s, which", t.name, name)
 			}
-			problems = append(problems, Problem{Text: fmt.Sprintf("%s belongs to sink %q: leave %s out of this sink's --tables, map it to another name, or use another database; "+
+			problems = append(problems, Problem{Text: fmt.Sprintf("%s belongs to sink %q: leave %s out of this sink's consumer.Config.Tables, map it to another name, or use another database; "+
 				"to hand it over, stop that sink and run `unbottle position --sink %s --release %s`",
 				what, claim.Sink, t.name, suggest.ShellWord(claim.Sink), suggest.ShellWord(name.String()))})
 		}
@@ -90,10 +90,10 @@ func (o owner) overwrites(ctx context.Context, targets []*table, claims map[unbo
 		return nil, nil
 	case o.fresh:
 		return []Problem{{Text: "the first snapshot would delete the rows that the target has in " + names +
-			": check that this is the right database, then empty those tables or use --replace (MirrorOptions.Replace)"}}, nil
+			": check that this is the right database, then empty those tables or use MirrorOptions.Replace"}}, nil
 	}
 	return []Problem{{Text: fmt.Sprintf("the rows that the target has in %s would be deleted, and may belong to a sink that has not listed its tables, %q: "+
-		"run that sink with this release, or if they are not its rows use --replace (MirrorOptions.Replace)", names, unlisted)}}, nil
+		"run that sink with this release, or if they are not its rows use MirrorOptions.Replace", names, unlisted)}}, nil
 }
 
 // otherNamespace returns a problem if the sink's name is in use for another namespace.
@@ -101,7 +101,7 @@ func (o owner) otherNamespace(enrolled sinkstate.Enrolment, namespace string) []
 	if o.fresh || namespace == "" || enrolled.Namespace == "" || enrolled.Namespace == namespace {
 		return nil
 	}
-	return []Problem{{Text: fmt.Sprintf("sink %q mirrors the namespace %q, not %q: give this one another name with --sink, "+
+	return []Problem{{Text: fmt.Sprintf("sink %q mirrors the namespace %q, not %q: give this one another name with pgsink.Config.Name, "+
 		"or start it afresh with `unbottle position --sink %s --reset`", o.sink, enrolled.Namespace, namespace, suggest.ShellWord(o.sink))}}
 }
 

@@ -45,7 +45,7 @@ func (s Stream) echoes(ctx context.Context, conn *pgx.Conn) (problems []Problem,
 			continue
 		}
 		problems = append(problems, Problem{Text: fmt.Sprintf("the source mirrors %s from this very target, through its slot %s, so each row would go round for ever: "+
-			"mirror a table in one direction only, with --tables; to reverse the direction, stop the sink that writes to the source, "+
+			"mirror a table in one direction only, with consumer.Config.Tables; to reverse the direction, stop the sink that writes to the source, "+
 			"and run `unbottle position --release` on that database", list(s.Upstream[slot], unbottle.TableName.String), slot)})
 	}
 	return problems, nil

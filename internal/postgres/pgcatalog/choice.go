@@ -71,11 +71,11 @@ func (c *Catalog) overlooked(s Selection, given []*Table) (found []LeftOut) {
 		case r != root || isGiven[r.OID] || s.excludes(r.Name):
 		case s.Matches(r.Name) && !c.chooses(s, r):
 			found = append(found, LeftOut{Table: r.Name, Cause: ExtensionTable,
-				Reason: fmt.Sprintf("it belongs to extension %s: name it in --tables if it should be published", c.extensionOf(r))})
+				Reason: fmt.Sprintf("it belongs to extension %s: name it in Config.Tables if it should be published", c.extensionOf(r))})
 		default:
 			if ancestor := c.ancestorAmong(r, isGiven); ancestor != nil {
 				found = append(found, LeftOut{Table: r.Name, Cause: ChildTable, Reason: fmt.Sprintf("it inherits from %s, whose own rows are "+
-					"published without its children's: publish it too, or name it in --exclude", ancestor.Name)})
+					"published without its children's: publish it too, or name it in Config.Exclude", ancestor.Name)})
 			}
 		}
 	}

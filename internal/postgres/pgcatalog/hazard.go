@@ -21,7 +21,7 @@ func (c *Catalog) hazards(p *Publication, dealtWith func(*Table) bool) (found []
 				continue
 			}
 			if p.AllTables {
-				remedy += ". A publication FOR ALL TABLES cannot leave it out, not even with --exclude"
+				remedy += ". A publication FOR ALL TABLES cannot leave it out, not even with Config.Exclude"
 			}
 			found = append(found, fmt.Errorf("the application's UPDATEs and DELETEs on %s fail, because publication %q has it and %s: %s",
 				l.Name, p.Name, cause, remedy))

@@ -142,14 +142,14 @@ func (p Policy) planTables(plan *Plan, tables []*Table, publication *Publication
 
 func keylessProblem(tables string) error {
 	return fmt.Errorf("no usable replica identity on %s: publishing such a table makes the "+
-		"application's UPDATEs and DELETEs on it fail. Add a primary key, leave the table out with --exclude, or pass "+
-		"--keyless full to set REPLICA IDENTITY FULL (not possible with a column list) or --keyless allow if it only "+
+		"application's UPDATEs and DELETEs on it fail. Add a primary key, leave the table out with Config.Exclude, or pass "+
+		"Config.Keyless full to set REPLICA IDENTITY FULL (not possible with a column list) or Config.Keyless allow if it only "+
 		"ever gets INSERTs", tables)
 }
 
 func ownerProblem(role, tables string) error {
 	return fmt.Errorf("role %q must own %s to set up publishing: run GRANT the owner's role TO %s, "+
-		"or have the owner create a publication and name it with --publication", role, tables, pgdial.Quote(role))
+		"or have the owner create a publication and name it with Config.Publication", role, tables, pgdial.Quote(role))
 }
 
 func (p Policy) publicationProblems(publication *Publication, missing bool, server Server) (problems []error) {
@@ -158,14 +158,14 @@ func (p Policy) publicationProblems(publication *Publication, missing bool, serv
 	}
 	switch {
 	case p.AllTables && !publication.AllTables:
-		problems = append(problems, fmt.Errorf("publication %q is a list, and --all-tables applies only to a new one: leave the flag out, "+
+		problems = append(problems, fmt.Errorf("publication %q is a list, and Config.AllTables applies only to a new one: leave that out, "+
 			"or run BEGIN; DROP PUBLICATION %s; CREATE PUBLICATION %[2]s FOR ALL TABLES; COMMIT", publication.Name, pgdial.Quote(publication.Name)))
 	case missing && p.AllTables && !server.Superuser:
 		problems = append(problems, fmt.Errorf("role %q may not create a publication FOR ALL TABLES, which takes a superuser: "+
-			"leave out --all-tables, or have one create it and name it with --publication", server.Role))
+			"leave out Config.AllTables, or have one create it and name it with Config.Publication", server.Role))
 	case missing && !server.CanCreate:
 		problems = append(problems, fmt.Errorf("role %q may not create a publication: run GRANT CREATE ON DATABASE %s TO %s, "+
-			"or name an existing one with --publication", server.Role, pgdial.Quote(server.Source.Database), pgdial.Quote(server.Role)))
+			"or name an existing one with Config.Publication", server.Role, pgdial.Quote(server.Source.Database), pgdial.Quote(server.Role)))
 	}
 	return problems
 }

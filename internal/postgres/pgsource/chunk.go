@@ -54,7 +54,7 @@ func (r *ChunkReader) Read(ctx context.Context, chunk Chunk, started func(pgcata
 	case code == "42501": // a privilege or a policy has changed since it went live
 		return errors.Join(fmt.Errorf("read %s: %w", table.Name, err), errors.Join(table.Problems(r.watched.Conn.Config().User)...))
 	case notUTF8(err):
-		return fmt.Errorf("read %s: %w; mend the value that has those bytes, or leave the table out with --exclude", table.Name, err)
+		return fmt.Errorf("read %s: %w; mend the value that has those bytes, or leave the table out with Config.Exclude", table.Name, err)
 	}
 	return fmt.Errorf("read %s: %w", table.Name, err)
 }

@@ -117,7 +117,7 @@ func (s *Session) apply(ctx context.Context, c Change) error {
 	case c.Privileges:
 		c.Log.Warn("an owner or a privilege could not be set as in the source", "statement", c.SQL, "error", err, "missing_roles", lacking)
 	case len(lacking) > 0 && pgdial.Code(err) == undefinedObject:
-		return &Refusal{Reason: err.Error(), Err: err, Hint: fmt.Sprintf("the target lacks the roles %q: create them, or use --create-roles", lacking)}
+		return &Refusal{Reason: err.Error(), Err: err, Hint: fmt.Sprintf("the target lacks the roles %q: create them, or use MirrorOptions.CreateRoles", lacking)}
 	default:
 		return err
 	}

@@ -30,7 +30,7 @@ func Problems(ctx context.Context, conn *pgx.Conn, allowSuperuser bool) (problem
 	}
 	if len(mighty) > 0 && !allowSuperuser {
 		problems = append(problems, fmt.Errorf("the target's role %q has the rights of the administrator %q, and whoever can run DDL on the source "+
-			"or write to the namespace would get them: use a role that only owns the database, or pass --allow-superuser", role, mighty[0]))
+			"or write to the namespace would get them: use a role that only owns the database, or pass MirrorOptions.AllowSuperuser", role, mighty[0]))
 	}
 	if !replica {
 		fix := "GRANT SET ON PARAMETER session_replication_role TO " + pgdial.Quote(role)

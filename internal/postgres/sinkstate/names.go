@@ -48,7 +48,7 @@ func (s *Session) KeepNames(ctx context.Context, names *namemap.Tracker) error {
 // CheckNames refuses to rename a table of a sink that has applied something, since the
 // table of the new name would lack its rows. It reserves the names that the sink has.
 func CheckNames(ctx context.Context, conn *pgx.Conn, access Access, sink string, names *namemap.Tracker) error {
-	afresh := "or start it afresh with `unbottle position --sink " + suggest.ShellWord(sink) + " --reset`"
+	afresh := fmt.Sprintf("or start it afresh with `unbottle position --sink %s --reset`", suggest.ShellWord(sink))
 	if !names.IsZero() {
 		enrolled, err := ReadEnrolment(ctx, conn, sink)
 		if err != nil {

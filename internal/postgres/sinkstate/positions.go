@@ -132,7 +132,7 @@ func scanSink(row pgx.CollectableRow) (sink Sink, err error) {
 		sink.CommitTime = *commitTime
 	}
 	if err := errors.Join(sink.Position.UnmarshalText([]byte(position)), sink.CommitLSN.UnmarshalText([]byte(lsn))); err != nil {
-		return sink, retry.Permanentf("the row of sink %q in the target's unbottle.positions: %w; or delete that row, and start the sink afresh with --replace", sink.Name, err)
+		return sink, retry.Permanentf("the row of sink %q in the target's unbottle.positions: %w; or delete that row, and start the sink afresh with MirrorOptions.Replace", sink.Name, err)
 	}
 	return sink, nil
 }

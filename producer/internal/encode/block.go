@@ -40,8 +40,8 @@ func (b block) add(t *Table, number int, c *rowcodec.Change) (block, error) {
 		row = c.Before
 	}
 	if size := max(t.rowBytes(c.Before), t.rowBytes(c.After)); size > t.MaxRowBytes {
-		return b, t.refuse(row, fmt.Errorf("it has %d bytes, over the limit of %d: raise --max-row-bytes, "+
-			"or leave the table out with --exclude, or shorten the row", size, t.MaxRowBytes))
+		return b, t.refuse(row, fmt.Errorf("it has %d bytes, over the limit of %d: raise Config.MaxRowBytes, "+
+			"or leave the table out with Config.Exclude, or shorten the row", size, t.MaxRowBytes))
 	}
 
 	var err error
@@ -58,7 +58,7 @@ func (b block) add(t *Table, number int, c *rowcodec.Change) (block, error) {
 		grown, err = t.codec.AppendBody(grown, c)
 	}
 	if err != nil {
-		return b, t.refuse(row, fmt.Errorf("%w: mend the value, or leave the table out with --exclude", err))
+		return b, t.refuse(row, fmt.Errorf("%w: mend the value, or leave the table out with Config.Exclude", err))
 	}
 	if size := len(grown) - keyAt + maxStampBytes + maxCountsBytes; size > t.MaxRecordBytes {
 		return b, &TopicLimitError{t.describeRow(row), t.Topic, size}

@@ -135,7 +135,7 @@ func TestARowThatCannotBeCarriedIsNamed(t *testing.T) {
 	txn := encode.NewTransaction(t.TempDir(), func(int64) {})
 	add := func(note string) error { return txn.Add(table, encode.Change{Insert: true, After: row("5", note)}) }
 	require.ErrorContains(t, add("\xff"), `public.orders with "id" = "5"`)
-	require.ErrorContains(t, add(strings.Repeat("x", 300<<10)), "--max-row-bytes")
+	require.ErrorContains(t, add(strings.Repeat("x", 300<<10)), "Config.MaxRowBytes")
 	require.ErrorAs(t, add(strings.Repeat("x", 160<<10)), new(*encode.TopicLimitError))
 	require.True(t, txn.Empty())
 }

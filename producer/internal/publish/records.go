@@ -109,7 +109,7 @@ func (p *Publisher) write(ctx context.Context, round batch.Round) error {
 	}
 	err := p.client.AwaitAcks(ctx, p.cfg.Log)
 	if errors.Is(err, kafkaio.ErrRequestTooLarge) {
-		return fmt.Errorf("write to topic %s: %w, or leave its table out with --exclude", largestTopic(round), err)
+		return fmt.Errorf("write to topic %s: %w, or leave its table out with Config.Exclude", largestTopic(round), err)
 	}
 	if err != nil {
 		return err

@@ -17,7 +17,7 @@ var ErrCannotResume = errors.New("the stream cannot resume")
 
 // CannotResume returns an ErrCannotResume with its cause and the remedy.
 func CannotResume(format string, args ...any) error {
-	return retry.Permanentf("%w: %w. Run `unbottle produce --reseed` to read the database again; "+
+	return retry.Permanentf("%w: %w. Run the producer with Config.Reseed to read the database again; "+
 		"consumers then get a snapshot that replaces every table", ErrCannotResume, fmt.Errorf(format, args...))
 }
 
@@ -25,7 +25,7 @@ var errRowInTheWay = errors.New("a change that is in the WAL stays there")
 
 // RowInTheWay adds a way out to the error for a change that cannot be carried.
 func RowInTheWay(err error) error {
-	return retry.Permanentf("%w. Since %w, a mended row also needs `unbottle produce --reseed`; "+
+	return retry.Permanentf("%w. Since %w, a mended row also needs Config.Reseed; "+
 		"consumers then get a snapshot that replaces every table", err, errRowInTheWay)
 }
 
@@ -145,7 +145,7 @@ func whyNotResume(asked Asked, found Found) error {
 	case state.Slot != "" && state.Publication != asked.Publication:
 		return CannotResume("the namespace follows publication %q, not %q", state.Publication, asked.Publication)
 	case state.Capture != nil && !asked.DDL:
-		return CannotResume("the namespace carries DDL, and its mirrors would miss it: pass --ddl, unless that is to end")
+		return CannotResume("the namespace carries DDL, and its mirrors would miss it: pass Config.DDL, unless that is to end")
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func verdict(t *testing.T, err error) string {
 	}
 	require.False(t, retry.Transient(err), err)
 	if errors.Is(err, startup.ErrCannotResume) {
-		cause, _, found := strings.Cut(err.Error(), ". Run `unbottle produce --reseed`")
+		cause, _, found := strings.Cut(err.Error(), ". Run the producer with Config.Reseed")
 		require.True(t, found, err)
 		return cause
 	}

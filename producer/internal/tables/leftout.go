@@ -26,7 +26,7 @@ func (t *Tables) noteLeftOut() {
 		if r != nil && r.ParentOID == 0 && !published[r.Name] && t.options.Selection.Matches(r.Name) && !slices.Contains(t.seen.Joining, r.Name) {
 			list[r.Name] = wire.LeftOutTable{Table: r.Name, Cause: causeLeft, OID: oid, Reason: fmt.Sprintf(
 				"it has left publication %q, as after DROP COLUMN … CASCADE on a published column, and mirrors keep its old rows: "+
-					"add it there again, or name it in --exclude", t.seen.Catalog.Publication.Name)}
+					"add it there again, or name it in Config.Exclude", t.seen.Catalog.Publication.Name)}
 		}
 	}
 	for _, live := range t.live {

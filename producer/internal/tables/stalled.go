@@ -37,7 +37,7 @@ func (t *Tables) Stalled(before time.Time) (stalled []wire.StalledTable) {
 	for name, s := range t.setbacks {
 		if progress := t.backfills[name].Progress; s.count >= manySetbacks && !progress.Done() && progress.Rows <= s.rows {
 			stalled = append(stalled, wire.StalledTable{Table: name, Reason: fmt.Sprintf(
-				"its backfill keeps beginning again (%s): mend or pause that, or leave the table out with --exclude", s.reason)})
+				"its backfill keeps beginning again (%s): mend or pause that, or leave the table out with Config.Exclude", s.reason)})
 		}
 	}
 	return stalled

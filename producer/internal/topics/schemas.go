@@ -81,7 +81,7 @@ func (s *Schemas) Announce(ctx context.Context, table *unbottle.Table) error {
 func (s *Schemas) codec(table *unbottle.Table) (*rowcodec.Encoder, error) {
 	codec, err := rowcodec.NewEncoder(s.topics.cfg.Namespace, table)
 	if err != nil {
-		return nil, retry.Permanentf("table %s: %w; a change that is in the WAL keeps its names, and leaving the table out with --exclude gets past it", table.TableName, err)
+		return nil, retry.Permanentf("table %s: %w; a change that is in the WAL keeps its names, and leaving the table out with Config.Exclude gets past it", table.TableName, err)
 	}
 	return codec, nil
 }

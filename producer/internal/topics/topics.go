@@ -142,7 +142,7 @@ func (t *Topics) Assign(ctx context.Context, live []wire.LiveTable, tables ...*w
 func (t *Topics) RaiseLimit(ctx context.Context, tooLarge *encode.TopicLimitError) error {
 	needed := tooLarge.Bytes + kafkaio.BatchOverhead
 	if needed > kafkaio.LargestBatchBytes {
-		return retry.Permanentf("%w, and over any that Kafka allows: leave the table out with --exclude", tooLarge)
+		return retry.Permanentf("%w, and over any that Kafka allows: leave the table out with Config.Exclude", tooLarge)
 	}
 	wanted := min(max(t.cfg.RowSpec().MaxBatchBytes, needed+kafkaio.DefaultBatchBytes), kafkaio.LargestBatchBytes)
 	limit, err := t.client.RaiseBatchBytes(ctx, tooLarge.Topic, needed, wanted)
@@ -152,5 +152,5 @@ func (t *Topics) RaiseLimit(ctx context.Context, tooLarge *encode.TopicLimitErro
 	case retry.Transient(err):
 		return err
 	}
-	return retry.Permanentf("%w: set that to %d, or if the cluster does not allow it, leave the table out with --exclude (%w)", tooLarge, wanted, err)
+	return retry.Permanentf("%w: set that to %d, or if the cluster does not allow it, leave the table out with Config.Exclude (%w)", tooLarge, wanted, err)
 }
