@@ -16,7 +16,7 @@ func TestTextSaysWhyThereIsNone(t *testing.T) {
 	for column, want := range map[string]error{"note": unbottle.ErrNull, "body": unbottle.ErrNotSent, "bdoy": unbottle.ErrNoColumn} {
 		_, err := article.Text(column)
 		for _, cause := range []error{unbottle.ErrNull, unbottle.ErrNotSent, unbottle.ErrNoColumn} {
-			require.Equal(t, cause == want, errors.Is(err, cause), "%s: %v", column, err)
+			require.Equal(t, errors.Is(want, cause), errors.Is(err, cause), "%s: %v", column, err)
 		}
 		require.Equal(t, column != "note", errors.Is(err, unbottle.ErrAbsent))
 	}

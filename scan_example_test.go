@@ -3,6 +3,7 @@ package unbottle_test
 import (
 	"errors"
 	"fmt"
+	"log"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/consumertest"
@@ -13,7 +14,10 @@ func ExampleRow_Scan() {
 	txn := new(consumertest.Source).Commit( // an update that left the large body alone
 		consumertest.Update(articles, nil, consumertest.Row{"id": 300, "author_name": "Ada", "note": nil}))
 	var row unbottle.Row
-	for change := range txn.Changes() {
+	for change, err := range txn.Changes() {
+		if err != nil {
+			log.Fatal(err)
+		}
 		row = change.After
 	}
 
@@ -36,7 +40,10 @@ func ExampleRow_ScanStruct() {
 	txn := new(consumertest.Source).Commit( // an update that left the large body alone
 		consumertest.Update(articles, nil, consumertest.Row{"id": 300, "author_name": "Ada", "note": nil}))
 	var row unbottle.Row
-	for change := range txn.Changes() {
+	for change, err := range txn.Changes() {
+		if err != nil {
+			log.Fatal(err)
+		}
 		row = change.After
 	}
 

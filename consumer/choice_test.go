@@ -17,7 +17,7 @@ func TestPatternsTakeInTablesThatAppearLater(t *testing.T) {
 	l.commit(ins("a", 2), ins("b", 3), ins("ab", 4), ins("az", 5), ins("c", 6)).mark()
 	saved := matching.expect("100 +a2 +ab4").Position
 	rest.expect("100 +b3 +c6")
-	l.read(consumer.Config{Tables: []string{"a*"}, Start: consumer.FromPosition(saved)}).fails("other tables")
+	_ = l.read(consumer.Config{Tables: []string{"a*"}, Start: consumer.FromPosition(saved)}).fails("other tables")
 }
 
 func TestNamesKeepTheirDigestsAndTheirMeaning(t *testing.T) {
