@@ -190,7 +190,7 @@ func curedBySnapshot(err error) bool {
 	}
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
 	_, migrated := errors.AsType[*unbottle.SchemaChangeError](err)
-	return lost || migrated || errors.Is(err, unbottle.ErrNamespaceGone) ||
+	return lost || migrated || errors.Is(err, unbottle.ErrStale) || errors.Is(err, unbottle.ErrNamespaceGone) ||
 		errors.Is(err, unbottle.ErrPositionMismatch) && !errors.Is(err, errOtherSubscription)
 }
 

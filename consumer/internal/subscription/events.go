@@ -1,8 +1,6 @@
 package subscription
 
 import (
-	"fmt"
-	"hash/crc32"
 	"slices"
 
 	"github.com/unbottle/unbottle/internal/format/wire"
@@ -20,13 +18,7 @@ type Events struct {
 // Choose adds to the subscription, before it is used.
 func (s *Subscription) Choose(events Events) {
 	s.events = events
-	if events.MessagesOnly {
-		s.tables = map[string]bool{}
-	}
-	if events.ChangesOnly {
-		// Positions store the digest, so this text must never change.
-		s.digest = max(1, crc32.ChecksumIEEE(fmt.Appendf(nil, "%d, changes only, tables %t", s.rowsDigest, !events.MessagesOnly)))
-	}
+	s.choose(s.choice)
 }
 
 // Admits reports whether a position with this digest has skipped nothing that is wanted.

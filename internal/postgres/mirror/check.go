@@ -8,6 +8,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/position"
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 )
@@ -19,6 +20,8 @@ type Checkup struct {
 	// These are empty if they are not known.
 	Sink, NamespaceID string
 	Stream            Stream
+	// Names maps the source's names, which Tables and Stream have.
+	Names namemap.Map
 	// Tables may lack their columns, if those are not known.
 	Tables []*unbottle.Table
 }
@@ -33,7 +36,8 @@ func Check(ctx context.Context, c Checkup) (problems, warnings []Problem, err er
 	defer pgdial.Close(conn)
 	c.Log = slog.New(slog.DiscardHandler)
 	k := &checker{Checkup: c, owner: owner{conn: conn, sink: c.Sink, fresh: true}, mirrored: map[unbottle.TableName]bool{}}
-	for _, check := range []func(context.Context) error{k.checkDatabase, k.checkSink, k.checkTables} {
+	k.Stream.Upstream = c.Names.Upstream(c.Stream.Upstream)
+	for _, check := range []func(context.Context) error{k.checkDatabase, k.checkSink, k.checkNames, k.checkTables} {
 		if err := check(ctx); err != nil {
 			return nil, nil, err
 		}
@@ -90,7 +94,7 @@ func (k *checker) checkSink(ctx context.Context) error {
 	if k.Sink == "" {
 		k.owner.fresh = false
 		k.owner.access.ReadCatalog = false
-		k.warnings = append(k.warnings, Problem{Text: "the target has sinks: pass --namespace or --sink to check that no other owns these tables"})
+		k.warnings = append(k.warnings, Problem{Text: "the target has sinks: pass consumer.Config.Namespace or pgsink.Config.Name to check that no other owns these tables"})
 		return nil
 	}
 	sink, err := sinkstate.Read(ctx, k.owner.conn, k.Sink)
@@ -99,8 +103,8 @@ func (k *checker) checkSink(ctx context.Context) error {
 	}
 	k.owner.fresh = sink.CommitLSN == 0
 	if id := position.Reveal(position.Opaque(sink.Position)).Namespace; id != 0 && k.NamespaceID != "" && fmt.Sprintf("%016x", id) != k.NamespaceID {
-		k.problems = append(k.problems, Problem{Text: fmt.Sprintf("the position of sink %q is not one of this namespace: choose another --sink, "+
-			"or if the namespace was made anew start apply with --resnapshot", k.Sink)})
+		k.problems = append(k.problems, Problem{Text: fmt.Sprintf("the position of sink %q is not one of this namespace: choose another pgsink.Config.Name, "+
+			"or if the namespace was made anew start apply with consumer.Config.Resnapshot", k.Sink)})
 	}
 	if !k.owner.access.ReadCatalog {
 		return nil
@@ -108,6 +112,30 @@ func (k *checker) checkSink(ctx context.Context) error {
 	enrolled, err := sinkstate.ReadEnrolment(ctx, k.owner.conn, k.Sink)
 	k.problems = append(k.problems, k.owner.otherNamespace(enrolled, k.Stream.Namespace)...)
 	return err
+}
+
+// checkNames gives the tables the target's names.
+func (k *checker) checkNames(ctx context.Context) error {
+	names := &namemap.Tracker{Map: k.Names}
+	if !k.owner.fresh && k.owner.access.ReadCatalog {
+		if err := sinkstate.CheckNames(ctx, k.owner.conn, k.owner.access, k.Sink, names); err != nil {
+			return err
+		}
+	}
+	var sources []unbottle.TableName
+	k.Tables = slices.Clone(k.Tables)
+	for i, source := range k.Tables {
+		name, err := names.Note(source.TableName)
+		if err != nil {
+			return err
+		}
+		sources, k.Tables[i] = append(sources, source.TableName), new(*source)
+		k.Tables[i].TableName = name
+	}
+	for _, entry := range k.Names.Unused(sources) {
+		k.warnings = append(k.warnings, Problem{Text: "the " + entry + " is mapped, and the stream has none such: check its spelling"})
+	}
+	return nil
 }
 
 func (k *checker) checkTables(ctx context.Context) error {
@@ -152,7 +180,7 @@ func (k *checker) checkColumns(m migration) error {
 		k.problems = append(k.problems, Problem{"the role cannot create tables in the schema " + quote(t.name.Schema), fix})
 		return nil
 	case !k.Evolve && !known && !t.exists():
-		k.problems = append(k.problems, Problem{Text: "the target lacks " + t.name.String() + ": create it, or use --evolve"})
+		k.problems = append(k.problems, Problem{Text: "the target lacks " + t.name.String() + ": create it, or use MirrorOptions.Evolve"})
 		return nil
 	case !known || k.Evolve && !t.exists():
 		return nil

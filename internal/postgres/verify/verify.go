@@ -17,6 +17,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/unbottle/unbottle/internal/namemap"
 	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
@@ -35,6 +36,8 @@ type Options struct {
 	Publication     string
 	// Hiding has the producer's patterns, by the names that the columns have now.
 	Hiding hidden.Rules
+	// Names gives the tables' names in the target.
+	Names namemap.Map
 
 	// Schema compares the whole schemas too, whichever tables are chosen. Ready implies it,
 	// and adds the checks of a cut-over.
@@ -164,6 +167,9 @@ func (c *comparison) compare(ctx context.Context) (*Report, error) {
 
 func (c *comparison) compareTable(ctx context.Context, t *table) (TableReport, error) {
 	result := TableReport{Table: t.name.String(), MissingTable: t.target == nil, MissingColumns: t.missingColumns, ExtraColumns: t.extraColumns}
+	if t.mapped != t.name {
+		result.Target = t.mapped.String()
+	}
 	if result.MissingTable {
 		return result, nil
 	}
