@@ -62,7 +62,7 @@ func (st *streamer) message(m *pgsource.Message) error {
 		return nil
 	case len(m.Prefix)+len(m.Content) > s.cfg.MaxRowBytes:
 		return retry.Permanentf("the commit at %s has a message of %d bytes with the prefix %q, over the limit of %d: "+
-			"raise --max-row-bytes, or run without that prefix in --messages until the commit has passed",
+			"raise Config.MaxRowBytes, or run without that prefix in Config.Messages until the commit has passed",
 			st.commit.LSN, len(m.Prefix)+len(m.Content), m.Prefix, s.cfg.MaxRowBytes)
 	}
 	st.hadChanges = true

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/testenv/golden"
 )
 
@@ -21,11 +22,14 @@ var (
 		Effects: []unbottle.Effect{{
 			Kind: unbottle.ColumnAdded, Table: migrated, Other: migrated, Column: "n", Type: "integer", From: "a", To: "b", Value: new("1"), Bounds: bounds,
 		}},
-		Replay: Replay{
+		Replay: pgstored.Replay{
 			Gap: "why", Skipped: "why not", SQL: []string{"SELECT"}, Settings: map[string]string{"search_path": "public"}, Roles: []string{"app"},
-			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []Fill{{migrated, "n", new("1")}},
-			Objects: []Object{{"table", []string{"public", "orders"}, []string{"x"}, "public.orders", true, map[string]string{"column n": "integer"}}},
-			Major:   15, Restates: []string{"default"},
+			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []pgstored.Fill{{Table: migrated, Column: "n", Value: new("1")}},
+			Objects: []pgstored.Object{{
+				Type: "table", Names: []string{"public", "orders"}, Args: []string{"x"}, Identity: "public.orders",
+				Created: true, Shape: map[string]string{"column n": "integer"},
+			}},
+			Major: 15, Restates: []string{"default"},
 		},
 	}
 )
@@ -44,7 +48,7 @@ func TestGoldenSchemaChanges(t *testing.T) {
 		changes, err := packed.Unpack()
 		require.NoError(t, err)
 		require.Len(t, changes, 1)
-		got := SchemaChange{changes[0].Seq, changes[0].Command, changes[0].Statement, changes[0].Role, changes[0].Effects, Replay{}}
+		got := SchemaChange{changes[0].Seq, changes[0].Command, changes[0].Statement, changes[0].Role, changes[0].Effects, pgstored.Replay{}}
 		require.NoError(t, json.Unmarshal(changes[0].Replay, &got.Replay))
 		require.Equal(t, everyField, got)
 

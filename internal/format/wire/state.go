@@ -6,6 +6,7 @@ import (
 	"strconv"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 )
 
 // NamespaceID tells a namespace from an earlier one of the same name. It is
@@ -46,7 +47,7 @@ type State struct {
 	// Patterns are those that Tables fulfil. The first release did not store them.
 	Patterns *Patterns `json:"patterns,omitempty"`
 	// Hidden is set while columns are excluded or hashed.
-	Hidden *Hidden `json:"hidden,omitempty"`
+	Hidden *pgstored.Hidden `json:"hidden,omitempty"`
 	// NextRequest is the first offset of _requests that has not been taken up. Those
 	// before it are served, or are owed as Requested or Restating.
 	NextRequest int64                `json:"next_request"`

@@ -3,9 +3,10 @@ package wire
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 )
 
 // Version is the highest version of marks and requests that this release reads.
@@ -14,7 +15,7 @@ import (
 const Version = 3
 
 // ErrNewerFormat means that a later release wrote something that counts.
-var ErrNewerFormat = errors.New("written in a newer format: upgrade unbottle")
+var ErrNewerFormat = pgstored.ErrNewerFormat
 
 // kindVersions gives each kind of mark the version that introduced it.
 var kindVersions = map[MarkKind]int{

@@ -10,7 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
 
@@ -40,8 +40,8 @@ type Event struct {
 	// Roles are those that String may name.
 	Roles []string `json:"roles"`
 	// Types are the kinds of object that it concerns.
-	Types   []string      `json:"types"`
-	Objects []wire.Object `json:"objects"`
+	Types   []string          `json:"types"`
+	Objects []pgstored.Object `json:"objects"`
 	// Snapshot is the one under which it read the catalog.
 	Snapshot string `json:"snapshot"`
 	// Drops are the objects that a DROP names, but for temporary ones. Dropped has every table that went.
@@ -128,9 +128,9 @@ const (
 	ForAccessMethod = 8
 )
 
-// Fill is a [wire.Fill] of a relation with this root.
+// Fill is a [pgstored.Fill] of a relation with this root.
 type Fill struct {
-	wire.Fill
+	pgstored.Fill
 	Root uint32 `json:"root"`
 }
 
@@ -177,7 +177,7 @@ func ParseRow(cells []pgtext.Cell) (row Row, err error) {
 	}
 	row.Event = &Event{NotUTF8: !utf8.Valid(cells[2].Text)}
 	if err = json.Unmarshal(cells[2].Text, row.Event); row.Event.Version > version {
-		err = fmt.Errorf("an event of version %d is %w", row.Event.Version, wire.ErrNewerFormat)
+		err = fmt.Errorf("an event of version %d is %w", row.Event.Version, pgstored.ErrNewerFormat)
 	}
 	return row, err
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgtext"
 )
 
@@ -36,5 +36,5 @@ func TestEachRow(t *testing.T) {
 
 func TestALaterReleasesEventIsRefused(t *testing.T) {
 	_, err := ParseRow([]pgtext.Cell{{}, {Kind: unbottle.Null}, {Kind: unbottle.Present, Text: []byte(`{"version": 2, "tag": 7}`)}})
-	assert.ErrorIs(t, err, wire.ErrNewerFormat)
+	assert.ErrorIs(t, err, pgstored.ErrNewerFormat)
 }

@@ -5,14 +5,14 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
 // Memory is what the rules have matched so far. It is not safe for concurrent use.
 type Memory struct {
 	Rules
-	relations map[uint32]wire.HiddenRelation
+	relations map[uint32]pgstored.HiddenRelation
 }
 
 // Has reports whether a relation has, or had, a hidden column.
@@ -27,7 +27,7 @@ func (m *Memory) Add(oid uint32, number int16, patterns []string) (news bool) {
 	}
 	column.Patterns = slices.Compact(slices.Sorted(slices.Values(slices.Concat(column.Patterns, patterns))))
 	if relation.Columns == nil {
-		relation.Columns = map[int16]wire.HiddenColumn{}
+		relation.Columns = map[int16]pgstored.HiddenColumn{}
 	}
 	relation.Columns[number] = column
 	m.relations[oid] = relation
@@ -36,7 +36,7 @@ func (m *Memory) Add(oid uint32, number int16, patterns []string) (news bool) {
 
 // Forget lets go of the relations that are of no more use.
 func (m *Memory) Forget(useless func(oid uint32) bool) {
-	maps.DeleteFunc(m.relations, func(oid uint32, _ wire.HiddenRelation) bool { return useless(oid) })
+	maps.DeleteFunc(m.relations, func(oid uint32, _ pgstored.HiddenRelation) bool { return useless(oid) })
 }
 
 // Mark remembers what is to be hidden in a catalog, and sets each attribute's Hiding.
@@ -113,10 +113,10 @@ func (m *Memory) addNamed(r *pgcatalog.Relation, name string, patterns []string)
 }
 
 // Stored returns a copy for the state.
-func (m *Memory) Stored() *wire.Hidden {
-	stored := &wire.Hidden{Exclude: m.exclude, Hash: m.hash, KeyID: m.KeyID(), Relations: map[uint32]wire.HiddenRelation{}}
+func (m *Memory) Stored() *pgstored.Hidden {
+	stored := &pgstored.Hidden{Exclude: m.exclude, Hash: m.hash, KeyID: m.KeyID(), Relations: map[uint32]pgstored.HiddenRelation{}}
 	for oid, relation := range m.relations {
-		stored.Relations[oid] = wire.HiddenRelation{Name: relation.Name, Columns: maps.Clone(relation.Columns)}
+		stored.Relations[oid] = pgstored.HiddenRelation{Name: relation.Name, Columns: maps.Clone(relation.Columns)}
 	}
 	return stored
 }

@@ -7,14 +7,14 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/suggest"
 )
 
 // Past is what a namespace has hidden so far. The zero Past is a new namespace's.
 type Past struct {
-	Hidden *wire.Hidden
+	Hidden *pgstored.Hidden
 	// Reseeding is set if the source may have been restored since, and OtherSource
 	// if it is known to be another database, where the numbers mean nothing.
 	Reseeding, OtherSource bool
@@ -23,13 +23,13 @@ type Past struct {
 // Start marks a catalog, and fails with all that would uncover a column or hide none.
 // chosen lists the tables that are to be published. The Memory is nil if nothing is hidden.
 func (r Rules) Start(past Past, catalog *pgcatalog.Catalog, chosen func(*pgcatalog.Catalog) []*pgcatalog.Table) (*Memory, error) {
-	was := cmp.Or(past.Hidden, &wire.Hidden{})
+	was := cmp.Or(past.Hidden, &pgstored.Hidden{})
 	accepted := slices.Concat(was.Exclude, was.Hash)
 	var problems []error
 	for _, text := range accepted {
 		if !r.has(text) && !slices.Contains(r.reveal, text) {
 			problems = append(problems, fmt.Errorf("the namespace hides %s, and that pattern is no longer given: "+
-				"give it again, or move it to --reveal-columns to publish those values", text))
+				"give it again, or move it to Config.RevealColumns to publish those values", text))
 		}
 	}
 	if !r.Any() {
@@ -55,8 +55,8 @@ func (r Rules) Start(past Past, catalog *pgcatalog.Catalog, chosen func(*pgcatal
 }
 
 // recall takes over what the patterns that are still given have matched.
-func (r Rules) recall(was *wire.Hidden, past Past, catalog *pgcatalog.Catalog) *Memory {
-	m := &Memory{Rules: r, relations: map[uint32]wire.HiddenRelation{}}
+func (r Rules) recall(was *pgstored.Hidden, past Past, catalog *pgcatalog.Catalog) *Memory {
+	m := &Memory{Rules: r, relations: map[uint32]pgstored.HiddenRelation{}}
 	byName := map[unbottle.TableName]*pgcatalog.Relation{}
 	for oid := range catalog.OIDs() {
 		byName[catalog.Relation(oid).Name] = catalog.Relation(oid)

@@ -38,7 +38,7 @@ func Visible(table unbottle.TableName, columns []Column, key []string) (visible 
 			c.Type = TypeRef{pgtype.TextOID, -1}
 		case c.Hiding == Excluded && slices.Contains(key, c.Name):
 			return nil, retry.Permanentf("column %q of %s is excluded, and rows cannot be told apart without it, since it is in the key: "+
-				"move its pattern to --hash-columns, or leave the table out with --exclude", c.Name, table)
+				"move its pattern to Config.HashColumns, or leave the table out with Config.Exclude", c.Name, table)
 		case c.Hiding == Excluded:
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/shape"
 )
@@ -52,7 +52,7 @@ func (s *Session) setPath(ctx context.Context, path string) error {
 }
 
 // compare first restates what the statement could not get right.
-func (s *Session) compare(ctx context.Context, c Change, object wire.Object) ([]shape.Difference, error) {
+func (s *Session) compare(ctx context.Context, c Change, object pgstored.Object) ([]shape.Difference, error) {
 	for restated := false; ; restated = true {
 		has, err := shape.Read(ctx, s.conn, object)
 		if err != nil {
@@ -75,7 +75,7 @@ func (s *Session) compare(ctx context.Context, c Change, object wire.Object) ([]
 	}
 }
 
-func restatement(object wire.Object, d shape.Difference) []string {
+func restatement(object pgstored.Object, d shape.Difference) []string {
 	switch parent := object.Shape["parents"]; {
 	case object.Type != "table" || d.Source == nil:
 	case d.Kind == shape.Default:
@@ -89,7 +89,7 @@ func restatement(object wire.Object, d shape.Difference) []string {
 }
 
 // HasAny reports whether the target has one of some objects' tables.
-func (s *Session) HasAny(ctx context.Context, objects []wire.Object) (has bool, err error) {
+func (s *Session) HasAny(ctx context.Context, objects []pgstored.Object) (has bool, err error) {
 	var names []string
 	for _, object := range objects {
 		if object.Type == "table" {

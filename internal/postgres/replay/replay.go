@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -40,7 +40,7 @@ func (r *Refusal) Error() string { return r.Reason }
 
 // Change is one schema change.
 type Change struct {
-	wire.Replay
+	pgstored.Replay
 	Role string
 	// Stale lists the tables whose rows are not the source's, and are to be replaced.
 	Stale []unbottle.TableName

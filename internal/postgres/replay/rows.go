@@ -8,14 +8,14 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 )
 
 func quote(table unbottle.TableName) string { return pgdial.Quote(table.Schema, table.Name) }
 
 // widths counts the columns that tables have ever had, by which new ones are told.
-func (s *Session) widths(ctx context.Context, fills []wire.Fill) (widths []int32, err error) {
+func (s *Session) widths(ctx context.Context, fills []pgstored.Fill) (widths []int32, err error) {
 	if len(fills) == 0 {
 		return nil, nil
 	}

@@ -12,7 +12,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/sqltext"
 )
 
@@ -77,7 +77,7 @@ func lookUp(shape map[string]string, part string) *string {
 }
 
 // Read returns the shape that a database has for an object, and fails if it has no such.
-func Read(ctx context.Context, conn *pgx.Conn, object wire.Object) (shape map[string]string, err error) {
+func Read(ctx context.Context, conn *pgx.Conn, object pgstored.Object) (shape map[string]string, err error) {
 	var class, id uint32
 	err = conn.QueryRow(ctx, "SELECT classid, objid FROM pg_get_object_address($1, $2, coalesce($3::text[], '{}'))",
 		object.Type, object.Names, object.Args).Scan(&class, &id)
@@ -103,10 +103,10 @@ WHERE NOT EXISTS (SELECT FROM pg_depend WHERE classid = o.class AND objid = o.id
 ORDER BY o.id`
 
 // ReadAll returns the user's tables, views, sequences, types and functions. It locks one at a time.
-func ReadAll(ctx context.Context, conn *pgx.Conn) ([]wire.Object, error) {
+func ReadAll(ctx context.Context, conn *pgx.Conn) ([]pgstored.Object, error) {
 	var addresses [][2]uint32
 	rows, _ := conn.Query(ctx, objectsQuery) // the error comes from the rows
-	objects, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (o wire.Object, err error) {
+	objects, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (o pgstored.Object, err error) {
 		var address [2]uint32
 		err = row.Scan(&address[0], &address[1], &o.Type, &o.Names, &o.Args, &o.Identity)
 		addresses = append(addresses, address)

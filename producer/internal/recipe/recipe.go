@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
@@ -45,9 +46,9 @@ func (f *Finder) Read(e *capture.Event) (wire.SchemaChange, tables.Statement) {
 
 var sinceWhen = regexp.MustCompile(`(?i)'\s*(now|today|tomorrow|yesterday)\b`)
 
-func replayOf(e *capture.Event, statement sqltext.Statement) wire.Replay {
+func replayOf(e *capture.Event, statement sqltext.Statement) pgstored.Replay {
 	tokens := statement.Tokens()
-	r := wire.Replay{
+	r := pgstored.Replay{
 		SQL: []string{statement.Text}, Settings: e.Settings, Roles: statement.Mentioned(e.Roles), Privileges: isPrivileges(tokens),
 		Objects: e.Objects, Major: e.Major,
 	}
@@ -172,7 +173,7 @@ func Truncation(partitions []unbottle.TableName) wire.SchemaChange {
 // Dump is a source's whole schema.
 type Dump struct {
 	Entries []pgdump.Entry
-	Objects []wire.Object
+	Objects []pgstored.Object
 	Roles   []string
 	Major   int
 	// LacksPublic is set if the source has no schema public, of which pg_dump says nothing.
@@ -184,7 +185,7 @@ func (d Dump) Pack() (wire.Packed, error) {
 	var packer wire.Packer
 	if d.LacksPublic { // a target that may not drop its own can do with it, until the source makes another
 		const drop = "DROP SCHEMA IF EXISTS public"
-		err := packer.Add(&wire.SchemaChange{Seq: math.MinInt64, Command: "SCHEMA", Statement: drop, Replay: wire.Replay{SQL: []string{drop}, Privileges: true}})
+		err := packer.Add(&wire.SchemaChange{Seq: math.MinInt64, Command: "SCHEMA", Statement: drop, Replay: pgstored.Replay{SQL: []string{drop}, Privileges: true}})
 		if err != nil {
 			return nil, err
 		}
@@ -197,7 +198,7 @@ func (d Dump) Pack() (wire.Packed, error) {
 			return nil, err
 		}
 	}
-	err := packer.Add(&wire.SchemaChange{Seq: math.MaxInt64, Command: wire.EndOfSchema, Replay: wire.Replay{Objects: d.Objects, Major: d.Major}})
+	err := packer.Add(&wire.SchemaChange{Seq: math.MaxInt64, Command: wire.EndOfSchema, Replay: pgstored.Replay{Objects: d.Objects, Major: d.Major}})
 	return packer.Take(), err
 }
 
@@ -212,7 +213,7 @@ func (d Dump) change(entry pgdump.Entry) *wire.SchemaChange {
 	}
 	tokens := entry.Tokens()
 	change.Statement = entry.Text
-	change.Replay = wire.Replay{
+	change.Replay = pgstored.Replay{
 		SQL: []string{entry.Text}, Roles: entry.Mentioned(d.Roles), Privileges: isPrivileges(tokens) || tokens.Starts("COMMENT", "ON", "EXTENSION"),
 		// The dump qualifies every name, but the bodies of an index's functions may not.
 		Settings: map[string]string{"search_path": "pg_catalog, public"},

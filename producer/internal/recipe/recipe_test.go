@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 )
 
@@ -66,7 +66,7 @@ func TestOnlyAColumnsOwnValueIsConverted(t *testing.T) {
 }
 
 func TestADefaultThatVariesGivesWayToTheSourcesValue(t *testing.T) {
-	fills := []capture.Fill{{Fill: wire.Fill{Column: "a", Value: new("it's")}}, {Fill: wire.Fill{Column: "B", Value: new("2")}}}
+	fills := []capture.Fill{{Fill: pgstored.Fill{Column: "a", Value: new("it's")}}, {Fill: pgstored.Fill{Column: "B", Value: new("2")}}}
 	for clauses, want := range map[string]string{
 		`ADD a text DEFAULT f(1, NULL) || 'x' NOT NULL, ADD COLUMN "B" date DEFAULT current_date`: `ADD a text DEFAULT 'it''s' NOT NULL, ADD COLUMN "B" date DEFAULT '2'`,
 		`ADD a text DEFAULT 'x', ALTER "B" SET DEFAULT now()`:                                     "",

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
@@ -72,7 +73,7 @@ func staleIn(all *tables.Tables) (names []string) {
 func TestEffects(t *testing.T) {
 	n, rewritten := column(1, "n", integer), func(e *capture.Event) { e.Rewrites = []capture.Rewrite{{OID: 1, Reason: capture.ForType}} }
 	filled := with(eventOn("t", n, column(2, "m", integer)), func(e *capture.Event) {
-		e.Fills = []capture.Fill{{Root: 1, Fill: wire.Fill{Column: "m", Value: new("1")}}}
+		e.Fills = []capture.Fill{{Root: 1, Fill: pgstored.Fill{Column: "m", Value: new("1")}}}
 	})
 	for name, c := range map[string]struct {
 		event     *capture.Event

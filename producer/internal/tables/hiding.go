@@ -145,7 +145,8 @@ func (t *Tables) settled(relation *pgcatalog.Relation, commit unbottle.LSN) (nam
 }
 
 // discardDoubtful makes stale the table of a relation whose changes must not be sent.
-func (t *Tables) discardDoubtful(name unbottle.TableName) {
+func (t *Tables) discardDoubtful(name unbottle.TableName, commit unbottle.LSN) {
 	t.goStale(name, reasonDoubt)
+	t.miss(name, commit, reasonDoubt)
 	t.events = append(t.events, Event{Discarded, name, reasonDoubt})
 }

@@ -44,7 +44,7 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 		return nil
 	}
 	if !sure {
-		t.discardDoubtful(route.Table.Table)
+		t.discardDoubtful(route.Table.Table, commit)
 		return nil
 	}
 	route.Columns, route.Key = columns, sent.Key
@@ -77,6 +77,9 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 		t.report(name, rewrite("it was written to with a column that has since been dropped, and whose type may have been altered"))
 	default:
 		route.checks = valueChecks(t.seen.Catalog, route.Columns, commit, stored)
+	}
+	if route.New && !route.hasShapeOf(table) { // it was altered before any look saw it
+		t.noteAltered(name)
 	}
 	if t.hasBackfill(name) && !route.hasShapeOf(table) {
 		t.await(name, reasonReshaped)

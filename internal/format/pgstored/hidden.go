@@ -1,4 +1,4 @@
-package wire
+package pgstored
 
 import "github.com/unbottle/unbottle"
 
