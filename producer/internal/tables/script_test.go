@@ -35,6 +35,7 @@ import (
 //	end [at=LSN] [TABLE …]     ends what may end while those tables are incomplete
 //	snapshot [all]             is the last four, with no one in the way
 //	stalled                    prints the tables that are not getting anywhere
+//	altered                    prints the tables whose new columns the next mark announces
 //	mark                       prints the next mark's lists
 //	restart [released] [exclude=TABLE]  goes on from the stored state, as the first release would have written it
 //
@@ -45,6 +46,7 @@ func TestScenarios(t *testing.T) {
 		commands := map[string]func(*testing.T, *datadriven.TestData) []string{
 			"start": s.start, "look": s.look, "change": s.change, "truncate": s.truncate, "snapshot": s.snapshot, "restart": s.restart,
 			"seed": s.seed, "request": s.request, "writers": s.writers, "begin": s.begin, "end": s.end, "mark": s.mark, "stalled": s.stalled,
+			"altered": s.altered,
 		}
 		datadriven.RunTest(t, path, func(t *testing.T, d *datadriven.TestData) string {
 			lines := commands[d.Cmd](t, d)
@@ -223,6 +225,13 @@ func (s *script) mark(t *testing.T, _ *datadriven.TestData) []string {
 	}
 	line := fmt.Sprintf("seeding=%t tables=%s joining=%s stale=%s backfills=%s", mark.Seeding, known, mark.Joining, mark.Stale, open)
 	return []string{strings.ReplaceAll(line, "public.", "")}
+}
+
+func (s *script) altered(*testing.T, *datadriven.TestData) (names []string) {
+	for _, table := range s.tables.TakeAltered() {
+		names = append(names, table.Table.Table.Name)
+	}
+	return names
 }
 
 func (s *script) restart(t *testing.T, d *datadriven.TestData) []string {
