@@ -11,6 +11,7 @@ import (
 	"github.com/unbottle/unbottle/consumer/internal/assemble"
 	"github.com/unbottle/unbottle/consumer/internal/fetch"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/pattern"
 )
 
 func (c *Config) heedsGaps() bool { return c.ChangesOnly || len(c.Messages) > 0 }
@@ -18,8 +19,8 @@ func (c *Config) heedsGaps() bool { return c.ChangesOnly || len(c.Messages) > 0 
 // checkEvents refuses what cannot go with messages, or with changes only.
 func (c *Config) checkEvents() error {
 	switch {
-	case c.MessagesOnly && (len(c.Messages) == 0 || len(c.Tables)+len(c.RequireOldRows) > 0):
-		return errors.New("Config.MessagesOnly needs Messages, and goes with neither Tables nor RequireOldRows")
+	case c.MessagesOnly && (len(c.Messages) == 0 || len(c.Tables)+len(c.Exclude)+len(c.RequireOldRows) > 0):
+		return errors.New("Config.MessagesOnly needs Messages, and goes with neither Tables, Exclude nor RequireOldRows")
 	case len(c.Messages) > 0 && c.Shard.Count > 1:
 		return errors.New("Config.Messages cannot go with a Shard, since a message has no key that would choose one: read messages with a consumer of their own")
 	case c.ChangesOnly && (c.Start.kind == fromFreshSnapshot || c.Start.kind == fromSchema):
@@ -56,17 +57,24 @@ func (c *Config) reportSkip(ctx context.Context, from, to unbottle.LSN, reason s
 	}
 	gap := &unbottle.GapError{Prefixes: slices.Clone(c.Messages), From: from, To: to, Reason: reason}
 	if c.ChangesOnly && !c.MessagesOnly {
-		gap.AllTables = len(c.Tables) == 0
-		for _, text := range c.Tables {
-			name, err := unbottle.ParseTableName(text)
-			if err != nil {
-				gap.Tables, gap.AllTables = nil, true
-				break
-			}
-			gap.Tables = append(gap.Tables, name)
-		}
+		gap.Tables = c.namedTables()
+		gap.AllTables = gap.Tables == nil
 	}
 	return c.report(ctx, gap)
+}
+
+// namedTables returns nil if the subscription is open to tables that it does not name.
+func (c *Config) namedTables() (names []unbottle.TableName) {
+	choice, _ := pattern.Parse(c.Tables, c.Exclude) // Open has checked them
+	for _, table := range choice.Include {
+		if !table.IsName() {
+			return nil
+		}
+		if choice.Has(table.Name) {
+			names = append(names, table.Name)
+		}
+	}
+	return names
 }
 
 // locateBeginning finds the namespace's first mark or, if that has expired, its newest snapshot.
@@ -197,6 +205,11 @@ func (s *stream) gapsOfTables(mark *wire.Mark) (gaps []*unbottle.GapError, err e
 			if change.Command == "TRUNCATE TABLE" && len(change.Effects) > 0 {
 				add(change.Effects[0].Table, m.Commit.LSN, mark.To, "only a schema change stands for the truncation of some partitions")
 			}
+			for _, effect := range change.Effects {
+				if from, to, moved := movedRows(effect); moved && !s.subscription.Has(from) {
+					add(to, 0, mark.To, "they were published under an earlier name")
+				}
+			}
 		}
 	}
 	for _, table := range removed {
@@ -205,6 +218,14 @@ func (s *stream) gapsOfTables(mark *wire.Mark) (gaps []*unbottle.GapError, err e
 		}
 	}
 	return gaps, nil
+}
+
+// movedRows reports whether an effect brings one table's rows under another's name.
+func movedRows(effect unbottle.Effect) (from, to unbottle.TableName, moved bool) {
+	if effect.Kind == unbottle.PartitionAttached {
+		return effect.Other, effect.Table, true
+	}
+	return effect.Table, effect.Other, effect.Kind == unbottle.TableRenamed || effect.Kind == unbottle.PartitionDetached
 }
 
 // deliverRemovals is what a consumer of changes only gets of a snapshot.

@@ -14,6 +14,7 @@ func TestWhatCannotGoWithEventsIsRefused(t *testing.T) {
 	for want, config := range map[string]Config{
 		"needs Messages":          {MessagesOnly: true},
 		"neither Tables":          {MessagesOnly: true, Messages: messages, Tables: []string{"t"}},
+		"Exclude nor":             {MessagesOnly: true, Messages: messages, Exclude: []string{"t"}},
 		"cannot go with a Shard":  {Messages: messages, Shard: Shard{0, 2}},
 		"delivers no snapshot":    {MessagesOnly: true, Messages: messages, Start: FromFreshSnapshot()},
 		"would never be called":   {OnGap: func(context.Context, *unbottle.GapError) error { return nil }},
@@ -22,5 +23,15 @@ func TestWhatCannotGoWithEventsIsRefused(t *testing.T) {
 		config.Registry, config.Namespace = "kafka://127.0.0.1:1", "shop"
 		_, err := config.validated()
 		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestASkipNamesOnlyRealTables(t *testing.T) {
+	for want, config := range map[string]Config{
+		"changes to public.a may":  {Tables: []string{"a", "b"}, Exclude: []string{"b"}},
+		"changes to any table may": {Tables: []string{"a", "audit.*"}},
+	} {
+		config.ChangesOnly = true
+		require.ErrorContains(t, config.reportSkip(t.Context(), 1, 2, "it was reseeded"), want)
 	}
 }

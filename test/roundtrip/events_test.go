@@ -135,6 +135,19 @@ func TestChangesOnlySendsEachOnceThroughMigrations(t *testing.T) {
 	})
 }
 
+func TestChangesOnlyReportsATableThatTakesASubscribedName(t *testing.T) {
+	withAndWithoutDDL(t, outbox+"CREATE TABLE next (id int PRIMARY KEY)", func(t *testing.T, tr *trip) {
+		tr.produce()
+		all := tr.eventReader(changesOnly)
+		matching := tr.eventReader(func(c *consumer.Config) { c.ChangesOnly, c.Tables = true, []string{"out*"} })
+		tr.source.Exec(t, "INSERT INTO next VALUES (1)")
+		all.expect("insert next 1")
+		tr.source.Exec(t, "ALTER TABLE next RENAME TO outbox2")
+		all.expect("remove next")
+		matching.expect("gap [public.outbox2] false []")
+	})
+}
+
 func TestChangesOnlyAndNewTables(t *testing.T) {
 	withAndWithoutDDL(t, outbox, func(t *testing.T, tr *trip) {
 		tr.produce()
