@@ -70,8 +70,11 @@ func (s *stream) mindStale(ctx context.Context, d *delivery, after assemble.Poin
 	h, stale := s.hold, len(after.Stale) > 0
 	switch {
 	case stale && s.config.OnStale == StaleFail:
-		return false, fmt.Errorf("%w: the source has changed %s without logging it: set Config.OnStale to StaleWait, "+
-			"or run `unbottle snapshot` and start again from that snapshot", unbottle.ErrStale, after.Stale)
+		remedy := "set Config.OnStale to StaleWait, or run `unbottle snapshot` and start again from that snapshot"
+		if s.config.heedsGaps() || s.config.SchemaChanges { // StaleWait is refused, and a later start would skip events
+			remedy = "to go on, set Config.OnStale to StaleDeliver"
+		}
+		return false, fmt.Errorf("%w: the source has changed %s without logging it: %s", unbottle.ErrStale, after.Stale, remedy)
 	case h == nil:
 		return false, nil
 	case stale:

@@ -41,6 +41,8 @@ func TestWaitingForStaleTables(t *testing.T) {
 	failing := l.read(consumer.Config{OnStale: consumer.StaleFail})
 	failing.expect(firstSnapshot, "100 +b2")
 	require.ErrorIs(t, failing.fails("public.a"), unbottle.ErrStale)
+	events := l.read(consumer.Config{OnStale: consumer.StaleFail, ChangesOnly: true, Start: consumer.FromPosition(before)})
+	require.NotContains(t, events.fails("StaleDeliver").Error(), "StaleWait", "which Open would refuse")
 }
 
 func TestAMergedTransactionRemovesOnlyWhatStaysAway(t *testing.T) {
