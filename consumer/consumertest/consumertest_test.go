@@ -114,3 +114,9 @@ func TestFollowResumesWaitsAndEnds(t *testing.T) {
 		t.Errorf("an open source ended with %v", last)
 	}
 }
+
+func TestAMergedTransactionHasNoXID(t *testing.T) {
+	if txn := new(Source).Add(unbottle.Transaction{Merged: true}); txn.XID != 0 || txn.Kind() != unbottle.Merged {
+		t.Errorf("got a %s with the xid %d", txn.Kind(), txn.XID)
+	}
+}

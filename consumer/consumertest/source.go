@@ -38,8 +38,8 @@ func (s *Source) Snapshot(tables []*unbottle.Table, inserts ...Change) *unbottle
 
 var epoch = time.Date(2020, time.January, 1, 0, 0, 0, 0, time.UTC)
 
-// Add adds any kind of transaction: it takes Replaces, Removes, Stale, Idle and Time
-// from txn, and fills in the rest. A snapshot gets its Truncates by itself.
+// Add adds any kind of transaction: it fills in XID, LSN, Position, Changes, Messages
+// and a zero Time, and takes the rest from txn. A snapshot gets its Truncates by itself.
 func (s *Source) Add(txn unbottle.Transaction, changes ...Change) *unbottle.Transaction {
 	var truncates []Change
 	for _, table := range txn.Replaces {
@@ -79,7 +79,7 @@ func (s *Source) Add(txn unbottle.Transaction, changes ...Change) *unbottle.Tran
 	}
 	if txn.Idle {
 		txn.LSN = 0
-	} else if len(txn.Replaces)+len(txn.Removes) == 0 {
+	} else if len(txn.Replaces)+len(txn.Removes) == 0 && !txn.Merged {
 		txn.XID, next = uint32(1000+n), next+1
 	}
 	txn.Position = unbottle.Position(position.Hide(position.Fields{Namespace: 1, Mark: int64(n), LSN: uint64(next)}))
