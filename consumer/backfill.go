@@ -5,10 +5,10 @@ import (
 	"math"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/consumer/internal/extsort"
 	"github.com/unbottle/unbottle/consumer/internal/fetch"
 	"github.com/unbottle/unbottle/consumer/internal/fold"
 	"github.com/unbottle/unbottle/consumer/internal/runs"
+	"github.com/unbottle/unbottle/internal/extsort"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/watermark"
 )

@@ -5,8 +5,8 @@ import (
 	"encoding/binary"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/consumer/internal/extsort"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
+	"github.com/unbottle/unbottle/internal/extsort"
 	"github.com/unbottle/unbottle/internal/format/wire"
 )
 

@@ -15,9 +15,9 @@ import (
 	"slices"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/consumer/internal/extsort"
 	"github.com/unbottle/unbottle/consumer/internal/preload"
 	"github.com/unbottle/unbottle/consumer/internal/runs"
+	"github.com/unbottle/unbottle/internal/extsort"
 	"github.com/unbottle/unbottle/watermark"
 )
 
