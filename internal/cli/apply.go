@@ -224,13 +224,7 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 	s.counter("sink_transactions_total", "Source transactions committed to the target.", sink.Transactions)
 	s.counter("sink_changes_total", "Changes committed to the target.", sink.Changes)
 	s.counter("sink_retries_total", "Errors from the target after which it tried again.", sink.Retries)
-	s.counter("consumer_bytes_total", "Bytes of records read.", status.Bytes)
-	s.counter("consumer_retries_total", "Requests to Kafka that were tried again.", status.Retries)
-	s.gauge("consumer_buffered_bytes", "Records that await delivery in memory.", float64(status.BufferedBytes), nil)
-	s.gauge("consumer_spilled_bytes", "Records that await delivery on disk.", float64(status.SpilledBytes), nil)
-	if !status.HeadTime.IsZero() {
-		s.gauge("consumer_head_timestamp_seconds", "When the producer last wrote a mark.", float64(status.HeadTime.UnixMilli())/1e3, nil)
-	}
+	measureConsumer(s, status)
 	if !sink.Active {
 		return
 	}
@@ -251,4 +245,14 @@ func (ap *applier) measure(ctx context.Context, s sample) {
 		held, holder["topic"], holder["partition"] = float64(p.LagBytes), p.Topic, strconv.Itoa(int(p.Partition))
 	}
 	s.gauge("consumer_held_back_bytes", "Lag of the partition that the frontier waits for, if any.", held, holder)
+}
+
+func measureConsumer(s sample, status consumer.Status) {
+	s.counter("consumer_bytes_total", "Bytes of records read.", status.Bytes)
+	s.counter("consumer_retries_total", "Requests to Kafka that were tried again.", status.Retries)
+	s.gauge("consumer_buffered_bytes", "Records that await delivery in memory.", float64(status.BufferedBytes), nil)
+	s.gauge("consumer_spilled_bytes", "Records that await delivery on disk.", float64(status.SpilledBytes), nil)
+	if !status.HeadTime.IsZero() {
+		s.gauge("consumer_head_timestamp_seconds", "When the producer last wrote a mark.", float64(status.HeadTime.UnixMilli())/1e3, nil)
+	}
 }

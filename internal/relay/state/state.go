@@ -1,0 +1,153 @@
+// Package state is what a relay keeps in its own compacted topic: how far it has
+// come, which topics are its own, and its format's notes. docs/relay.md describes it.
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kgo"
+
+	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
+	"github.com/unbottle/unbottle/internal/retry"
+)
+
+const (
+	version = 1
+
+	checkpointKey = "checkpoint"
+	topicPrefix   = "topic/"
+	notePrefix    = "note/"
+)
+
+// The longest namespace and the longest name fit Kafka's 249 characters.
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,140}$`)
+
+// CheckName explains why a name cannot be a relay's.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q cannot be a relay's name: use 1 to 140 letters, digits, dots, hyphens and underscores", name)
+	}
+	return nil
+}
+
+// Topic holds a relay's state. Its group and its transactional id have the same name.
+func Topic(namespace, name string) string { return namespace + "._relay-" + name }
+
+// NameOf returns the relay whose state a topic holds, if any.
+func NameOf(namespace, topic string) (name string, found bool) {
+	return strings.CutPrefix(topic, Topic(namespace, ""))
+}
+
+// Spec is for the topic. Short segments let compaction keep it small.
+func Spec(replicas int) kafkaio.TopicSpec {
+	return kafkaio.TopicSpec{Partitions: 1, Replicas: int16(replicas), Compact: true, SegmentAge: 10 * time.Minute}
+}
+
+// Checkpoint ends each of a relay's Kafka transactions.
+type Checkpoint struct {
+	Version int    `json:"version"`
+	Format  string `json:"format"`
+	// Position follows the last source transaction that is written whole.
+	Position unbottle.Position `json:"position"`
+	// Awaiting is set if tables are stale or joining there.
+	Awaiting bool `json:"awaiting,omitempty"`
+	// Partial is set if some of the next one is written.
+	Partial *Partial `json:"partial,omitempty"`
+}
+
+// Partial says how much of a source transaction is written.
+type Partial struct {
+	// Of is that transaction's position.
+	Of unbottle.Position `json:"of"`
+	// Cursor is the format's own.
+	Cursor string `json:"cursor"`
+}
+
+// Record returns the checkpoint as it is stored.
+func (c Checkpoint) Record(topic string) *kgo.Record {
+	c.Version = version
+	value, _ := json.Marshal(c) //nolint:errchkjson // no field can fail
+	return &kgo.Record{Topic: topic, Key: []byte(checkpointKey), Value: value}
+}
+
+// TopicRecord says that an output topic is the relay's.
+func TopicRecord(topic, output string) *kgo.Record {
+	return &kgo.Record{Topic: topic, Key: []byte(topicPrefix + output), Value: []byte("{}")}
+}
+
+// NoteRecord stores a format's note, or with nil removes it.
+func NoteRecord(topic, key string, value []byte) *kgo.Record {
+	return &kgo.Record{Topic: topic, Key: []byte(notePrefix + key), Value: value}
+}
+
+// State is the sum of the topic's records.
+type State struct {
+	Checkpoint Checkpoint
+	Topics     map[string]bool
+	Notes      map[string][]byte
+}
+
+// New returns the state of a relay that has not begun.
+func New() *State { return &State{Topics: map[string]bool{}, Notes: map[string][]byte{}} }
+
+// Add takes the topic's next record.
+func (s *State) Add(record *kgo.Record) error {
+	key := string(record.Key)
+	if output, ok := strings.CutPrefix(key, topicPrefix); ok {
+		s.Topics[output] = true
+	} else if note, ok := strings.CutPrefix(key, notePrefix); ok {
+		if s.Notes[note] = append([]byte{}, record.Value...); record.Value == nil {
+			delete(s.Notes, note)
+		}
+	} else if key == checkpointKey {
+		s.Checkpoint = Checkpoint{}
+		err := json.Unmarshal(record.Value, &s.Checkpoint)
+		if s.Checkpoint.Version > version {
+			return retry.Permanentf("topic %s was written by a later release of unbottle: upgrade this one", record.Topic)
+		}
+		if err != nil {
+			return retry.Permanentf("topic %s has a damaged checkpoint at offset %d: %w; let only the relay write to it", record.Topic, record.Offset, err)
+		}
+	}
+	return nil
+}
+
+// Read returns what is committed. With await, that includes every transaction that has begun.
+func Read(ctx context.Context, client *kafkaio.Client, topic string, await bool) (*State, error) {
+	start, end, err := client.Bounds(ctx, kafkaio.Partition{Topic: topic})
+	if err != nil {
+		return nil, err
+	}
+	return read(ctx, client, topic, start, end, await)
+}
+
+// Last returns the last committed checkpoint, reading little more than that.
+func Last(ctx context.Context, client *kafkaio.Client, topic string) (Checkpoint, error) {
+	start, end, err := client.Bounds(ctx, kafkaio.Partition{Topic: topic})
+	for back := int64(16); err == nil; back *= 16 {
+		var s *State
+		if s, err = read(ctx, client, topic, max(start, end-back), end, false); err == nil && (s.Checkpoint.Version > 0 || end-back <= start) {
+			return s.Checkpoint, nil
+		}
+	}
+	return Checkpoint{}, err
+}
+
+func read(ctx context.Context, client *kafkaio.Client, topic string, from, to int64, await bool) (*State, error) {
+	s := New()
+	for record, err := range client.Committed(ctx, kafkaio.Partition{Topic: topic}, from, to, await) {
+		if err == nil {
+			err = s.Add(record)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
