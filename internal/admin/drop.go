@@ -99,7 +99,10 @@ func drop(ctx context.Context, cfg Config, sourceURL string, really bool) (dropp
 	if len(steps) == 0 {
 		return Dropping{}, fmt.Errorf("nothing to drop (pass --brokers to look for topics too): %w", unregistered)
 	}
+	return carryOut(ctx, steps, really)
+}
 
+func carryOut(ctx context.Context, steps []*removal, really bool) (dropping Dropping, err error) {
 	for _, step := range steps {
 		if really {
 			if err := step.remove(ctx); err != nil {
@@ -154,6 +157,9 @@ func (n *Namespace) sourceRemovals(ctx context.Context, source *pgsource.Source,
 func (n *Namespace) topicRemovals(ctx context.Context, entry registry.Namespace, state *wire.State) (steps []*removal, err error) {
 	cluster, err := n.kafka.Cluster(ctx)
 	if err != nil {
+		return nil, err
+	}
+	if steps, err = n.relayRemovals(ctx, cluster, n.relayNames(cluster)); err != nil {
 		return nil, err
 	}
 	rows, schemas := []string{wire.RequestsTopic(n.name)}, wire.SchemasTopic(n.name)

@@ -75,7 +75,7 @@ type LeftOutStatus struct {
 	Reason string `json:"reason"`
 }
 
-// ConsumerStatus is a group or a sink.
+// ConsumerStatus is a group, a relay or a sink.
 type ConsumerStatus struct {
 	Name     string            `json:"name"`
 	Kind     string            `json:"kind"`
@@ -125,7 +125,7 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 	}
 	for _, c := range consumers {
 		// A sink that has yet to load its snapshot is known only by its name.
-		if c.Position.IsZero() && c.Name == n.name || position.Reveal(position.Opaque(c.Position)).Namespace == uint64(head.Namespace) {
+		if c.Position.IsZero() && (c.Name == n.name || c.Kind == relayKind) || position.Reveal(position.Opaque(c.Position)).Namespace == uint64(head.Namespace) {
 			if err := n.measureLag(ctx, &c, head, s.Head); err != nil {
 				return s, err
 			}
@@ -206,7 +206,7 @@ func (n *Namespace) slot(ctx context.Context, url string, state *wire.State) (*S
 	return &SlotStatus{slot.Name, slot.Lost, slot.LagBytes, slot.RetainedBytes, slot.SpareBytes}, nil
 }
 
-// consumers lists every group that reads the marks, and every sink of the targets.
+// consumers lists every group that reads the marks, every relay, and every sink of the targets.
 func (n *Namespace) consumers(ctx context.Context, targets []string) (consumers []ConsumerStatus, err error) {
 	admin := kadm.NewClient(n.kafka.Client)
 	groups, err := admin.ListGroups(ctx)
@@ -220,6 +220,11 @@ func (n *Namespace) consumers(ctx context.Context, targets []string) (consumers 
 		}
 	}
 	slices.SortFunc(consumers, func(a, b ConsumerStatus) int { return cmp.Compare(a.Name, b.Name) })
+	relays, err := n.relays(ctx, groups)
+	if err != nil {
+		return nil, err
+	}
+	consumers = append(consumers, relays...)
 	for _, target := range targets {
 		sinks, err := sinkstate.List(ctx, target)
 		if err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -11,7 +12,7 @@ import (
 func (a *app) dropCommand() *cobra.Command {
 	var (
 		where              cluster
-		source             string
+		source, relay      string
 		withoutSource, yes bool
 	)
 	command := &cobra.Command{
@@ -20,10 +21,16 @@ func (a *app) dropCommand() *cobra.Command {
 		Long: `Removes a namespace's replication slot, its own publication, its topics, its
 registry entry, and the event triggers of --ddl unless another namespace uses
 them. Without --yes it only shows what it would remove. It refuses while a
-producer is live. Consumers stop with "namespace is gone"; targets keep their rows.`,
+producer is live. Consumers stop with "namespace is gone"; targets keep their rows.
+
+It removes the relays' topics too, and refuses while a relay runs. With --relay
+it removes only that relay's.`,
 		Example: `  unbottle drop --registry zk://zk1:2181 --namespace shop --source postgres://db1/shop
   unbottle drop ... --yes`,
 		RunE: func(command *cobra.Command, _ []string) error {
+			if command.Flags().Changed("relay") { // even if it is empty, which must not mean everything
+				return a.dropRelay(command.Context(), &where, relay, yes)
+			}
 			cfg, err := where.adminConfig(a.log)
 			if err != nil {
 				return err
@@ -48,10 +55,24 @@ producer is live. Consumers stop with "namespace is gone"; targets keep their ro
 	where.locate(command)
 	flags.StringVar(&source, "source", "", "the published database, as a libpq `URL` or keyword string")
 	flags.BoolVar(&withoutSource, "without-source", false, "leave the source alone, because it no longer exists")
+	flags.StringVar(&relay, "relay", "", "remove only the relay of this `name`: its output and its position")
 	flags.BoolVar(&yes, "yes", false, "really remove")
 	flags.Var(&where.brokers, "brokers", overrideBrokers)
 	where.secure(flags)
 	return command
+}
+
+func (a *app) dropRelay(ctx context.Context, where *cluster, name string, yes bool) error {
+	namespace, err := where.open(ctx, a.log)
+	if err != nil {
+		return err
+	}
+	defer namespace.Close()
+	dropping, err := namespace.DropRelay(ctx, name, yes)
+	if err == nil {
+		a.printRemovals(dropping.Items, yes)
+	}
+	return err
 }
 
 func (a *app) printRemovals(items []string, done bool) {

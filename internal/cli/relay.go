@@ -22,6 +22,9 @@ type relayer struct {
 	resnapshot   bool
 	listen       string
 	topics       kafkaio.TopicOptions
+
+	topic string
+	parts partLimit
 }
 
 func (a *app) relayCommand() *cobra.Command {
@@ -46,11 +49,14 @@ Start several with the same flags for failover: one works and the others wait.`,
 	r.locate(command)
 	flags.StringVar(&r.format, "format", "", "`format` to write: transactions or debezium")
 	requireFlags(command, "format")
+	flags.StringVar(&r.topic, "topic", "", "with --format transactions, the `name` of the topic to write")
+	r.parts.add(flags)
 	flags.StringVar(&r.name, "name", "", "`name` of the relay, under which its position is kept (default: the topic, or else the format)")
 	flags.StringVar(&r.from, "from", "snapshot", "where a new relay is to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&r.until, "until", "exit once the snapshot and all commits before this LSN are written")
 	flags.BoolVar(&r.resnapshot, "resnapshot", false, "if records are gone, go on from the newest snapshot instead of stopping")
 	flags.IntVar(&r.topics.Replicas, "replicas", 0, "replication factor of each new topic (default 3, or as many brokers as there are)")
+	flags.Var((*duration)(&r.topics.Retention), "retention", "with --format transactions, how long a new topic keeps its records, such as 7d (default: for ever)")
 	flags.StringVar(&r.listen, "listen", "", listenHelp)
 	r.add(command)
 	return command
@@ -59,6 +65,8 @@ Start several with the same flags for failover: one works and the others wait.`,
 // chooseFormat sets cfg.Open, and may set a default name and change what is consumed.
 func (r *relayer) chooseFormat(cfg *relay.Config) error {
 	switch r.format {
+	case transactionsFormat:
+		return r.chooseTransactions(cfg)
 	default:
 		return usagef("--format takes transactions or debezium, not %q", r.format)
 	}

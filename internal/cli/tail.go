@@ -21,6 +21,8 @@ func (a *app) tailCommand() *cobra.Command {
 		from   string
 		until  lsnFlag
 		asJSON bool
+		format string
+		parts  partLimit
 	)
 	command := &cobra.Command{
 		Use:   "tail",
@@ -40,7 +42,15 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 			}
 			cfg.SchemaChanges = true
 			write := writeText
-			if asJSON {
+			switch {
+			case format == transactionsFormat && !asJSON:
+				if err := parts.check(); err != nil {
+					return err
+				}
+				write = writeParts(parts.bytes)
+			case format != "text":
+				return usagef("--format takes text or transactions, and does not go with --json")
+			case asJSON:
 				write = writeJSON
 			}
 			if err = a.tail(command.Context(), cfg, until.LSN, write); until.LSN != 0 {
@@ -54,6 +64,8 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 	flags.StringVar(&from, "from", "snapshot", "where to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&until, "until", "exit once the snapshot and all commits before this LSN are printed")
 	flags.BoolVar(&asJSON, "json", false, "print each transaction as one line of JSON")
+	flags.StringVar(&format, "format", "text", "`format` to print: text, or transactions for the relay's JSON, a line for each part")
+	parts.add(flags)
 	source.add(command)
 	return command
 }
