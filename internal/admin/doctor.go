@@ -13,6 +13,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
 	"github.com/unbottle/unbottle/internal/registry/regwriter"
 	"github.com/unbottle/unbottle/internal/registry/store"
+	"github.com/unbottle/unbottle/internal/schemaregistry"
 	"github.com/unbottle/unbottle/registry"
 )
 
@@ -24,6 +25,8 @@ type Exam struct {
 	Policy              pgcatalog.Policy
 	SingleTopic, Evolve bool
 	Topics              kafkaio.TopicOptions
+	// Schemas is the producer's schema registry.
+	Schemas *schemaregistry.Client
 	// Sink, Replace and AcceptLoss are those of apply.
 	Sink       string
 	Replace    bool
@@ -72,6 +75,7 @@ func Examine(ctx context.Context, exam Exam) []Finding {
 	e.check(ctx, "registry", e.Registry.Address != "", e.checkRegistry)
 	e.check(ctx, "source", e.Source != "", e.checkSource)
 	e.check(ctx, "kafka", len(e.Brokers)+len(e.entry.Brokers) > 0, e.checkKafka)
+	e.check(ctx, "schemas", e.Schemas != nil, e.checkSchemas)
 	e.check(ctx, "ddl", e.listed && e.carriesDDL(), e.checkDDL)
 	e.check(ctx, "target", e.Target != "", e.checkTarget)
 	return e.findings

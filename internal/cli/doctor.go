@@ -9,6 +9,7 @@ import (
 
 	"github.com/unbottle/unbottle/internal/admin"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
+	"github.com/unbottle/unbottle/internal/schemaregistry"
 	"github.com/unbottle/unbottle/producer"
 )
 
@@ -22,6 +23,8 @@ func (a *app) doctorCommand() *cobra.Command {
 		layout          producer.Layout
 		maxRowBytes     byteSize
 		asJSON          bool
+		schemasURL      string
+		schemasTLS      tlsFlags
 	)
 	command := &cobra.Command{
 		Use:   "doctor",
@@ -57,6 +60,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if err := exam.Topics.Check(); err != nil {
 				return usageError{err}
 			}
+			if exam.Schemas, err = openSchemaRegistry(schemasURL, schemasTLS); err != nil {
+				return err
+			}
 			findings := admin.Examine(command.Context(), exam)
 			if err := command.Context().Err(); err != nil {
 				return err
@@ -70,7 +76,9 @@ produce: it has Kafka validate the very topics that would be created.`,
 	where.registryFlag(flags)
 	where.namespaceFlag(flags)
 	flags.StringVar(&exam.Target, "target", "", targetHelp)
-	command.MarkFlagsOneRequired("source", "brokers", "registry", "target")
+	flags.StringVar(&schemasURL, "schema-registry", "", "`URL` of the schema registry that produce will use")
+	schemasTLS.addFiles(flags, "schema-registry", "the schema registry")
+	command.MarkFlagsOneRequired("source", "brokers", "registry", "target", "schema-registry")
 	selectionFlags(flags, &tables, &exclude, &exam.Policy.Publication)
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
@@ -86,6 +94,19 @@ produce: it has Kafka validate the very topics that would be created.`,
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	where.secure(flags)
 	return command
+}
+
+// openSchemaRegistry returns nil if there is no URL.
+func openSchemaRegistry(url string, files tlsFlags) (*schemaregistry.Client, error) {
+	tlsConfig, err := files.config()
+	if err != nil || url == "" {
+		return nil, err
+	}
+	client, err := schemaregistry.New(url, tlsConfig)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return client, nil
 }
 
 func (a *app) printFindings(findings []admin.Finding, asJSON bool) error {
