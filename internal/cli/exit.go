@@ -11,6 +11,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/pgsink"
+	"github.com/unbottle/unbottle/internal/relay"
 	"github.com/unbottle/unbottle/producer"
 )
 
@@ -78,7 +79,7 @@ func (a *app) exit(ctx context.Context, command *cobra.Command, err error) int {
 	}
 	_, lost := errors.AsType[*unbottle.DataLossError](err)
 	_, drifted := errors.AsType[*pgsink.DriftError](err)
-	for _, broken := range []error{producer.ErrCannotResume, unbottle.ErrPositionExpired, unbottle.ErrPositionMismatch, unbottle.ErrNamespaceGone} {
+	for _, broken := range []error{producer.ErrCannotResume, unbottle.ErrPositionExpired, unbottle.ErrPositionMismatch, unbottle.ErrNamespaceGone, relay.ErrNeedsSnapshot} {
 		lost = lost || errors.Is(err, broken)
 	}
 	if lost || drifted {

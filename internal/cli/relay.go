@@ -25,6 +25,8 @@ type relayer struct {
 
 	topic string
 	parts partLimit
+
+	debezium debeziumFlags
 }
 
 func (a *app) relayCommand() *cobra.Command {
@@ -36,7 +38,8 @@ func (a *app) relayCommand() *cobra.Command {
 isolation.level=read_committed. The relay's position commits together with them.
 
 Start several with the same flags for failover: one works and the others wait.`,
-		Example: `  unbottle relay --registry zk://zk1:2181 --namespace shop --format transactions --topic shop-transactions`,
+		Example: `  unbottle relay --registry zk://zk1:2181 --namespace shop --format transactions --topic shop-transactions
+  unbottle relay ... --format debezium --topic shop-tables`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			err := r.run(command.Context(), a)
 			if r.until.LSN != 0 {
@@ -49,8 +52,9 @@ Start several with the same flags for failover: one works and the others wait.`,
 	r.locate(command)
 	flags.StringVar(&r.format, "format", "", "`format` to write: transactions or debezium")
 	requireFlags(command, "format")
-	flags.StringVar(&r.topic, "topic", "", "with --format transactions, the `name` of the topic to write")
+	flags.StringVar(&r.topic, "topic", "", "`name` of the topic to write, or with --format debezium the start of each topic's name")
 	r.parts.add(flags)
+	r.debezium.add(flags)
 	flags.StringVar(&r.name, "name", "", "`name` of the relay, under which its position is kept (default: the topic, or else the format)")
 	flags.StringVar(&r.from, "from", "snapshot", "where a new relay is to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&r.until, "until", "exit once the snapshot and all commits before this LSN are written")
@@ -67,6 +71,8 @@ func (r *relayer) chooseFormat(cfg *relay.Config) error {
 	switch r.format {
 	case transactionsFormat:
 		return r.chooseTransactions(cfg)
+	case debeziumFormat:
+		return r.chooseDebezium(cfg)
 	default:
 		return usagef("--format takes transactions or debezium, not %q", r.format)
 	}

@@ -43,6 +43,8 @@ type Output interface {
 	// partition after another. Nothing may have been emitted to it since Write began or Progress was
 	// last called. The loop's body may emit and call Progress, and does not meet its own records.
 	ReadBack(ctx context.Context, topic string) iter.Seq2[Record, error]
+	// Published returns the namespace's tables as of the snapshot that is being written.
+	Published(ctx context.Context) (map[unbottle.TableName]bool, error)
 	// Note keeps a small value for later runs, or with nil removes it.
 	Note(key string, value []byte)
 	// Notes returns all that are kept. Do not modify them.

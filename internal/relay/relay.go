@@ -31,6 +31,10 @@ type Config struct {
 	// Format is the format's name, which a relay keeps for life.
 	Format string
 	Open   OpenFormat
+	// Reconciles is set for a format that compares snapshots with what it has written. It gets their
+	// rows in any order, and any cursor that is left, which must itself say what it belongs to.
+	// With Consumer.Resnapshot, the relay gets past its [ErrNeedsSnapshot].
+	Reconciles bool
 	// Until, if set, ends Run once the snapshot and all commits before it are written.
 	Until unbottle.LSN
 	// Replicas is for the topic of the relay's state; see [kafkaio.TopicSpec].
@@ -55,6 +59,7 @@ type Relay struct {
 	log     *slog.Logger
 	topic   string // of its state
 	brokers []string
+	skip    *skip
 
 	mu     sync.Mutex
 	source *consumer.Consumer
@@ -176,29 +181,39 @@ func (r *Relay) serve(term context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	for txn, err := range r.source.Follow(ctx, from.Position) {
+	start, skipping := r.startAt(from.Position)
+	for txn, err := range r.source.Follow(ctx, start) {
 		if err != nil {
-			return err
+			return r.stopAt(out.checkpoint.Position, out.checkpoint.Position, err)
+		}
+		if skipping != nil {
+			if txn.Position.Compare(skipping.past) <= 0 {
+				return skipping.cause
+			}
+			r.log.Warn("cannot go on from the position; skipping to the newest snapshot", "lsn", txn.LSN, "error", skipping.cause)
+			skipping = nil
 		}
 		if beyond(out.checkpoint, txn, r.config.Until) {
 			return nil
 		}
 		if err := r.write(ctx, format, out, txn); err != nil || reached(out.checkpoint, r.config.Until) {
-			return err
+			return r.stopAt(out.checkpoint.Position, txn.Position, err)
 		}
 	}
 	return ctx.Err()
 }
 
 func (r *Relay) write(ctx context.Context, format Format, out *output, txn *unbottle.Transaction) error {
-	if len(txn.Replaces) > 0 {
+	if len(txn.Replaces) > 0 && !r.config.Reconciles {
 		ordered := newOrderedRows(txn, r.config.Consumer.MemoryBytes/2, r.config.Consumer.SpillDir)
 		defer ordered.sorter.Close()
 		copied := *txn
 		copied.Changes, txn = ordered.changes, &copied
 	}
 	resume, abandoned := resumeAt(out.checkpoint, txn)
-	if abandoned {
+	if abandoned && r.config.Reconciles {
+		resume = out.checkpoint.Partial.Cursor
+	} else if abandoned {
 		r.log.Warn("a transaction or snapshot that was written in part stays unfinished, since another has taken its place", "lsn", txn.LSN)
 	}
 	out.txn = txn

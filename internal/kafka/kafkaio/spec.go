@@ -49,6 +49,8 @@ type TopicSpec struct {
 	KeepAll bool
 	// Compact keeps only each key's last record.
 	Compact bool
+	// EitherPolicy accepts a topic that is compacted or keeps all, whichever a new one would be.
+	EitherPolicy bool
 	// SegmentAge is how long new records may stay out of compaction's reach;
 	// zero leaves it to the broker.
 	SegmentAge time.Duration
@@ -133,6 +135,10 @@ func (s TopicSpec) inSyncReplicas() int { return int(min(2, max(1, s.Replicas)))
 func (s TopicSpec) check(t Topic) error {
 	policy := t.Configs[cleanupPolicy]
 	switch {
+	case s.EitherPolicy && policy == "compact":
+		return nil
+	case s.EitherPolicy:
+		return t.checkUnlimited()
 	case s.Compact && policy != "compact":
 		return retry.Permanentf("topic %s has cleanup.policy=%q, so its records would expire or grow for ever: "+
 			"set cleanup.policy=compact on it, and segment.ms=%d if the cluster allows", t.Name, policy, s.SegmentAge.Milliseconds())
@@ -166,7 +172,7 @@ func (t Topic) note(key string, value *string) {
 func (t Topic) checkUnlimited() error {
 	for _, key := range []string{retentionMillis, retentionBytes} {
 		if value, ok := t.Configs[key]; ok && value != unlimited {
-			return retry.Permanentf("topic %s has %s=%s, but the namespace cannot be read without its old records: "+
+			return retry.Permanentf("topic %s has %s=%s, but its old records are needed: "+
 				"set %[2]s=-1 on it", t.Name, key, value)
 		}
 	}
