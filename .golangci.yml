@@ -2,7 +2,7 @@ version: "2"
 
 run:
   allow-parallel-runners: true
-  build-tags: [brokers, chaos, django, upgrade]
+  build-tags: [brokers, chaos, django, ecosystem, upgrade]
 
 linters:
   default: standard

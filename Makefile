@@ -11,7 +11,7 @@ SERVERS := go run ./scripts/servers
 VERSION ?= $(shell git describe --tags --always --dirty)
 PLATFORMS ?= linux-amd64 linux-arm64 darwin-amd64 darwin-arm64
 
-.PHONY: help demo build dist test test-django test-quick test-versions test-brokers test-upgrade record-release chaos histories bench lint lint-python api-check api-baseline up down deps
+.PHONY: help demo build dist test test-django test-ecosystem test-quick test-versions test-brokers test-upgrade record-release chaos histories bench lint lint-python api-check api-baseline up down deps
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -37,6 +37,9 @@ test: deps ## Run the tests with the race detector, on real servers
 
 test-django: deps ## Move a Wagtail site to an empty database, through its migrations and kills at moments from SEED
 	go test ./test/django -tags django -count=1 -timeout=30m -seed=$(SEED)
+
+test-ecosystem: deps ## Read the topics with Flink, Kafka Connect and a schema registry, which Maven fetches once
+	go test ./test/ecosystem -tags ecosystem -count=1 -timeout=30m
 
 test-quick: ## Run every test that needs no server
 	go test -short -exec "$(CURDIR)/scripts/without-servers" ./...
