@@ -80,9 +80,10 @@ lint: $(LINT_DIR)/golangci-lint api-check lint-python ## Run go vet, golangci-li
 	"$<" run ./...
 	cd examples && "$<" run ./...
 
-lint-python: ## Run ruff and mypy on the Django project of the tests
-	python="$$($(SERVERS) python)" && cd test/django/project && \
-		"$$python" -m ruff check --no-cache && "$$python" -m ruff format --no-cache --diff && "$$python" -m mypy .
+lint-python: ## Run ruff and mypy on the Python example and the Django project of the tests
+	python="$$($(SERVERS) python)" && for dir in examples/bank test/django/project; do \
+		(cd $$dir && "$$python" -m ruff check --no-cache && "$$python" -m ruff format --no-cache --diff && "$$python" -m mypy .) || exit; \
+	done
 
 api-check: $(APIDIFF) ## Fail on an incompatible change to the released Go API
 	scripts/api/run "$<" check

@@ -36,8 +36,10 @@ func metric(address, pattern string) float64 {
 	return value
 }
 
-func metricNames(text string) []string {
-	names := regexp.MustCompile(`unbottle_(producer|consumer|sink)_\w+`).FindAllString(text, -1)
+func metricNames(text string) []string { return metricsOf("producer|consumer|sink", text) }
+
+func metricsOf(families, text string) []string {
+	names := regexp.MustCompile(`unbottle_(`+families+`)_\w+`).FindAllString(text, -1)
 	return slices.Compact(slices.Sorted(slices.Values(names)))
 }
 

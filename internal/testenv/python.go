@@ -8,7 +8,7 @@ import (
 	"github.com/unbottle/unbottle/internal/testenv/python"
 )
 
-// Python returns a python that has Django and Wagtail. pip fetches them the first time.
+// Python returns a python that has Django, Wagtail and confluent-kafka. pip fetches them the first time.
 func Python(t testing.TB) string {
 	t.Helper()
 	NeedsServer(t)

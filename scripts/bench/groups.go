@@ -17,6 +17,7 @@ const (
 	produceFigure       = "unbottle produce"
 	applyFigure         = "unbottle apply"
 	togetherFigure      = "unbottle produce and apply together"
+	relayFigure         = "unbottle relay"
 	bareFigure          = "bare franz-go consumer"
 	reassemblyFigure    = "unbottle consumer, transactions"
 	decodedFigure       = "unbottle consumer, changes decoded"
@@ -56,6 +57,10 @@ func groups(o options) []group {
 			bank.ratio("rate of reassembly / bare consumer", seconds, bareFigure, reassemblyFigure),
 			bank.ratio("the same with every change decoded", seconds, bareFigure, decodedFigure),
 		},
+	}, {
+		name: "relay", title: "The relay on a pgbench backlog",
+		workloads: []workload{bank.by(relayInTurn)},
+		ratios:    []ratio{bank.ratio("time of relay / produce", seconds, relayFigure, produceFigure)},
 	}, {
 		name: "inserts", title: "Inserts only, where folding cannot help",
 		workloads: []workload{insert.by(builtIn, inTurn, together)},

@@ -21,12 +21,13 @@ type pipeline struct {
 	target    *database
 }
 
-// A half is one of unbottle's two commands.
+// A half is the command at one end of a pipeline.
 type half string
 
 const (
 	produce half = "produce"
 	apply   half = "apply"
+	relay   half = "relay"
 )
 
 func (t *trial) newPipeline(ctx context.Context) (pipeline, error) {
@@ -63,10 +64,13 @@ var notInFileName = regexp.MustCompile(`[^\w.]+`)
 func (p pipeline) launch(figure string, halves ...half) (processes []process, err error) {
 	for _, h := range halves {
 		args := []string{string(h), "--registry", p.lab.registry, "--namespace", p.namespace}
-		if h == produce {
+		switch h {
+		case produce:
 			args = append(args, "--source", p.source.url, "--brokers", p.lab.broker)
-		} else {
+		case apply:
 			args = append(args, "--target", p.target.url)
+		case relay:
+			args = append(args, "--format", "transactions", "--topic", p.relayTopic())
 		}
 		if p.lab.profile != "" && figure != "" {
 			name := p.name + "." + string(h)

@@ -83,6 +83,8 @@ func (p *shop) addACL(words []string) {
 			acl.Topics(value)
 		case "--group":
 			acl.Groups(value)
+		case "--transactional-id":
+			acl.TransactionalIDs(value)
 		case "--operation":
 			operation, err := kmsg.ParseACLOperation(value)
 			require.NoError(p.t, err)

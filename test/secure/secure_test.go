@@ -118,6 +118,11 @@ func (s *servers) testCommandLine(t *testing.T) {
 	p.allow("for prune, as well")
 	start(t, prune).Exits(0, "Removed:", ".public.items")
 
+	relay := "relay --format transactions --until 0/1 --topic " + p.name + ".transactions" + p.asConsumer()
+	start(t, relay).Exits(3, "grant this principal")
+	p.allow("for a relay")
+	start(t, relay).Exits(0)
+
 	start(t, "produce"+p.asProducer()+p.flags("zookeeper", "stranger")+" --zookeeper-password "+password("wrong")).Exits(3, `refuses user "cdc"`)
 	start(t, "drop --yes --source "+p.sourceURL()+p.asOperator()+digest).Exits(0, "slot ", "publication ", "topic ", "registry entry")
 }

@@ -63,10 +63,14 @@ func (id eventID) appendTo(b []byte) []byte {
 	return strconv.AppendInt(append(b, id.series...), id.number, 10)
 }
 
-func (c cursor) String() string { return fmt.Sprintf("%d %d %d %q", c.parts, c.events, c.last.number, c.last.series) }
+func (c cursor) String() string {
+	return fmt.Sprintf("%d %d %d %q", c.parts, c.events, c.last.number, c.last.series)
+}
 
 // NewEncoder makes parts of at most that many bytes. An event that is larger gets a part of its own.
-func NewEncoder(limit int) *Encoder { return &Encoder{limit: limit, shapes: map[*unbottle.Table]*shape{}} }
+func NewEncoder(limit int) *Encoder {
+	return &Encoder{limit: limit, shapes: map[*unbottle.Table]*shape{}}
+}
 
 // Encode emits a transaction's parts, or those after an earlier part's Cursor. An Idle one has none.
 func (e *Encoder) Encode(txn *unbottle.Transaction, resume string, emit func(Part) error) error {
