@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/unbottle/unbottle/internal/admin"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/internal/schemaregistry"
 	"github.com/unbottle/unbottle/producer"
@@ -18,6 +19,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		where           cluster
 		exam            admin.Exam
 		tables, exclude []string
+		hiding          hidden.Options
 		acceptLoss      list
 		keyless         producer.Keyless
 		layout          producer.Layout
@@ -47,6 +49,12 @@ produce: it has Kafka validate the very topics that would be created.`,
 			}
 			if exam.Policy.Selection, err = pgcatalog.ParseSelection(tables, exclude); err != nil {
 				return usageError{err}
+			}
+			if exam.Hiding, err = hidden.Parse(hiding); err != nil {
+				return usageError{err}
+			}
+			if exam.DDL && exam.Hiding.Any() {
+				return usageError{hidden.ErrWithDDL}
 			}
 			if exam.Policy.AllTables && exam.Policy.Publication != "" {
 				return usagef("--all-tables makes a publication, and --publication names an existing one: choose one")
@@ -80,6 +88,8 @@ produce: it has Kafka validate the very topics that would be created.`,
 	schemasTLS.addFiles(flags, "schema-registry", "the schema registry")
 	command.MarkFlagsOneRequired("source", "brokers", "registry", "target", "schema-registry")
 	selectionFlags(flags, &tables, &exclude, &exam.Policy.Publication)
+	hidingFlags(flags, &hiding.Exclude, &hiding.Hash, &hiding.Key)
+	revealFlag(flags, &hiding.Reveal)
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)

@@ -38,11 +38,16 @@ func (t *Tables) Route(sent *pgsource.Relation, commit unbottle.LSN) *Route {
 	if t.Told() {
 		return t.routeAsTold(sent)
 	}
+	columns, sure := t.hide(sent, commit)
 	route := t.tableOf(sent, commit)
 	if route == nil {
 		return nil
 	}
-	route.Columns, route.Key = sent.Columns, sent.Key
+	if !sure {
+		t.discardDoubtful(route.Table.Table)
+		return nil
+	}
+	route.Columns, route.Key = columns, sent.Key
 	name, stored := route.Table.Table, route.Table.Storage
 	table := t.seen.byOID[sent.OID]
 	if t.seen.Catalog.Relation(stored.OID) == nil {
@@ -158,6 +163,10 @@ func (t *Tables) Rows(r *Route, m *pgsource.Message, commit unbottle.LSN) (befor
 	}
 	if m.Kind != pgsource.Insert && len(r.Key) == 0 && (before == nil || m.KeyOnly) {
 		t.goStale(r.Table.Table, "it was changed under a key that is not published")
+	}
+	// Altering a type does not wait for those who are writing its values.
+	if at := r.Table.Storage.ReprintedAt; m.At < at && at < commit {
+		t.goStale(r.Table.Table, "it was being written to while a type within it was altered")
 	}
 	for _, check := range r.checks {
 		if commit < check.until && (!check.passes(before) || !check.passes(after)) {
