@@ -23,7 +23,7 @@ func (d *debeziumFlags) add(flags *pflag.FlagSet) {
 }
 
 func (r *relayer) chooseDebezium(cfg *relay.Config) error {
-	// A name's limit of 140 would leave a topic no room for two of Postgres's.
+	// The prefix must leave a topic's name room for a schema's and a table's.
 	const longestPrefix, rowBytes = 100, 16 << 20
 	switch {
 	case state.CheckName(r.topic) != nil || len(r.topic) > longestPrefix:

@@ -43,7 +43,7 @@ func TestTheDebeziumFormatsRemediesWork(t *testing.T) {
 		t.Helper()
 		return p.run(fmt.Sprintf("relay --format debezium --topic tables --until %s %s", p.source.LSN(t), flags)).Exits(code, texts...).Output()
 	}
-	for line := range strings.Lines(relay("", exitFailed, "public.items", "`unbottle snapshot`")) {
+	for line := range strings.Lines(relay("", exitBroken, "public.items", "`unbottle snapshot`")) {
 		if strings.HasPrefix(line, "ALTER") {
 			p.source.Exec(t, line)
 		}

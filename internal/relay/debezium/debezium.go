@@ -115,7 +115,7 @@ func (f *format) checkTables(tables []*unbottle.Table) error {
 			"run this in the source, and the same on any partitions:\n%s", strings.Join(statements, "\n")))
 	}
 	if len(problems) > 0 {
-		problems = append(problems, errors.New("then run `unbottle snapshot`, and start the relay again"))
+		problems = append(problems, fmt.Errorf("then %w", relay.ErrNeedsSnapshot))
 	}
 	return errors.Join(problems...)
 }
