@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"context"
+	"os"
+	"runtime/debug"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -91,6 +93,10 @@ func (r *relayer) run(ctx context.Context, a *app) (err error) {
 	cfg.Name = cmp.Or(r.name, cfg.Name)
 	if err := state.CheckName(cfg.Name); err != nil {
 		return usagef("%w, in --name", err)
+	}
+	if a.alone && os.Getenv("GOMEMLIMIT") == "" {
+		// Garbage would otherwise triple what a large transaction keeps in memory.
+		debug.SetMemoryLimit(112<<20 + 2*int64(r.memory))
 	}
 	running := relay.New(cfg)
 	labels := prometheus.Labels{namespaceLabel: r.namespace, "relay": cfg.Name}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"runtime/debug"
 	"strings"
 
@@ -27,15 +28,25 @@ type app struct {
 	logLevel  slog.Level
 	// started is set once the command line has been accepted.
 	started bool
+	// alone is set if the command has its process to itself, and may tune the runtime.
+	alone bool
+}
+
+// Main is Run for the process's own command line.
+func Main(ctx context.Context) int {
+	return (&app{stdout: os.Stdout, stderr: newScreen(os.Stderr), alone: true}).run(ctx, os.Args[1:])
 }
 
 // Run runs a command line until it is done or ctx ends, and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: newScreen(stderr)}
+	return (&app{stdout: stdout, stderr: newScreen(stderr)}).run(ctx, args)
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
 	root := a.root()
 	defer addCPUProfile(root)()
 	root.SetArgs(args)
-	root.SetOut(stdout)
+	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	command, err := root.ExecuteContextC(ctx)
 	return a.exit(ctx, command, err)

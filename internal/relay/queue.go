@@ -81,6 +81,9 @@ func (q *queue) add(ctx context.Context, more batch) error {
 	if b.since.IsZero() {
 		b.since = more.since
 	}
+	if more.memory > batchBytes { // memory has room for only one such record at a time
+		return q.await(ctx, q.idle)
+	}
 	return nil
 }
 
@@ -102,7 +105,9 @@ func (q *queue) take() (b *batch) {
 func (q *queue) drain(ctx context.Context) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	return q.await(ctx, func() bool { return q.next == nil && !q.busy })
+	return q.await(ctx, q.idle)
 }
+
+func (q *queue) idle() bool { return q.next == nil && !q.busy }
 
 func (q *queue) close() { q.change(func() { q.closed = true }) }

@@ -158,7 +158,11 @@ func (e *Encoder) add(op string, id eventID, s *shape, appendFields func([]byte)
 		}
 		place = -1
 	}
-	e.events, e.table = append(separate(e.events), e.event...), ""
+	if e.table = ""; len(e.event) > e.limit { // it is alone in its part, and too large to copy or keep
+		e.events, e.event = e.event, nil
+	} else {
+		e.events = append(separate(e.events), e.event...)
+	}
 	if s != nil {
 		if e.table = s.name; place < 0 {
 			place, e.listed, e.tables = len(e.listed), append(e.listed, s), append(separate(e.tables), s.json...)
@@ -187,6 +191,9 @@ func (e *Encoder) flush(last bool) error {
 	part := Part{JSON: b, about: cmp.Or(e.table, "a message or a statement")}
 	if !last {
 		part.Cursor = e.done.String()
+	}
+	if len(e.events) > e.limit {
+		e.events = nil
 	}
 	e.events, e.tables, e.listed = e.events[:0], e.tables[:0], e.listed[:0]
 	return e.emit(part)
