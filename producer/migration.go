@@ -28,7 +28,11 @@ type migration struct {
 	// last is the event whose rows may follow, and emptied has the encoders for those.
 	last    *capture.Event
 	emptied map[uint32]*encode.Table
+	// recent has the last transactions that had DDL.
+	recent []uint32
 }
+
+const recentMigrations = 64
 
 // event takes a change of the table of events.
 func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
@@ -36,11 +40,13 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 	if m.Kind != pgsource.Insert {
 		return nil
 	}
-	if st.backfills.schema.outdate(); !s.tables.Told() {
-		return nil
-	}
 	row, err := capture.ParseRow(m.New)
+	if err != nil || row.Event != nil && row.Event.Tag != "REFRESH MATERIALIZED VIEW" && row.Event.Tag != "REINDEX" {
+		st.backfills.schema.outdate()
+	}
 	switch {
+	case !s.tables.Told():
+		return nil
 	case errors.Is(err, wire.ErrNewerFormat):
 		return err
 	case err != nil:
@@ -52,12 +58,15 @@ func (st *streamer) event(ctx context.Context, m *pgsource.Message) error {
 	if change.Replay.Gap != "" {
 		s.log.Error("a statement cannot be repeated, so mirrors of the schema will stop at it", "command", change.Command, "lsn", st.commit.LSN, "reason", change.Replay.Gap)
 	}
+	change.Replay.Raced = slices.ContainsFunc(st.migration.recent, func(xid uint32) bool { return !row.Event.Saw(xid) })
+	statement.Commit = st.commit.LSN
 	outcome := s.tables.Follow(row.Event, statement)
 	st.migration.touched = st.migration.touched || len(row.Event.Relations)+len(row.Event.Dropped)+len(row.Event.Uses) > 0 || row.Event.Fault != ""
 	if err := st.addSchemaChange(change, outcome); err != nil {
 		return err
 	}
 	st.migration.last, st.migration.emptied = row.Event, map[uint32]*encode.Table{}
+	defer st.records.Synthesized(st.records.Len())
 	for _, name := range outcome.Emptied {
 		table, err := s.withTopic(ctx, name)
 		if err != nil {
@@ -91,6 +100,9 @@ func (st *streamer) loggedRows(row capture.Row) error {
 		return nil
 	}
 	root := st.migration.last.Relation(row.RowsOf)
+	if !root.Created { // what CREATE TABLE AS computes is new to all
+		defer st.records.Synthesized(st.records.Len())
+	}
 	present := slices.DeleteFunc(slices.Clone(root.Columns), func(c capture.Column) bool { return c.Dropped })
 	var places []int
 	for _, column := range st.session.tables.Live(root.Name).Source.Columns {
@@ -168,6 +180,7 @@ func (st *streamer) endMigration(ctx context.Context) (*wire.Migration, error) {
 	ended.Commit, ended.Changes = st.commit, m.changes.Take()
 	s.meter.update(func(stats *Stats) { stats.SchemaChanges += m.count })
 	m.finder, m.count, m.touched, m.last, m.emptied = recipe.Finder{}, 0, false, nil, nil
+	m.recent = append(m.recent[max(0, len(m.recent)-recentMigrations):], st.commit.XID)
 	st.out.sequences.repeat()
 	return ended, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/unbottle/unbottle/internal/admin"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 	"github.com/unbottle/unbottle/producer"
 )
@@ -17,6 +18,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		where           cluster
 		exam            admin.Exam
 		tables, exclude []string
+		hiding          hidden.Options
 		acceptLoss      list
 		keyless         producer.Keyless
 		layout          producer.Layout
@@ -45,6 +47,12 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if exam.Policy.Selection, err = pgcatalog.ParseSelection(tables, exclude); err != nil {
 				return usageError{err}
 			}
+			if exam.Hiding, err = hidden.Parse(hiding); err != nil {
+				return usageError{err}
+			}
+			if exam.DDL && exam.Hiding.Any() {
+				return usageError{hidden.ErrWithDDL}
+			}
 			if exam.Policy.AllTables && exam.Policy.Publication != "" {
 				return usagef("--all-tables makes a publication, and --publication names an existing one: choose one")
 			}
@@ -72,9 +80,12 @@ produce: it has Kafka validate the very topics that would be created.`,
 	flags.StringVar(&exam.Target, "target", "", targetHelp)
 	command.MarkFlagsOneRequired("source", "brokers", "registry", "target")
 	selectionFlags(flags, &tables, &exclude, &exam.Policy.Publication)
+	hidingFlags(flags, &hiding.Exclude, &hiding.Hash, &hiding.Key)
+	revealFlag(flags, &hiding.Reveal)
 	allTablesFlag(flags, &exam.Policy.AllTables)
 	keylessFlag(flags, &keyless)
 	layoutFlag(flags, &layout)
+	flags.Var((*list)(&exam.Messages), "messages", "produce will carry the messages with these `prefixes`")
 	topicFlags(flags, &exam.Topics, &maxRowBytes)
 	flags.BoolVar(&exam.Evolve, "evolve", false, "apply will create missing tables and columns")
 	flags.BoolVar(&exam.DDL, "ddl", false, "check for produce --ddl and, unless --evolve is given, apply --ddl (default: as the namespace is)")

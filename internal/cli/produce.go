@@ -103,9 +103,12 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.Var(&where.brokers, "brokers", "Kafka `addresses`, which consumers then find in the registry")
 	requireFlags(command, "source", "brokers")
 	selectionFlags(flags, &cfg.Tables, &cfg.Exclude, &cfg.Publication)
+	hidingFlags(flags, &cfg.ExcludeColumns, &cfg.HashColumns, &cfg.HashKey)
+	revealFlag(flags, &cfg.RevealColumns)
 	allTablesFlag(flags, &cfg.AllTables)
 	keylessFlag(flags, &cfg.Keyless)
 	flags.BoolVar(&cfg.DDL, "ddl", false, "carry the schema and every migration too; installs event triggers in the source, and needs pg_dump")
+	flags.Var((*list)(&cfg.Messages), "messages", "carry the transactional pg_logical_emit_message calls with these `prefixes`")
 	flags.BoolVar(&printSQL, "print-sql", false, "with --ddl, print the SQL with which an administrator installs the triggers, and exit")
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
 		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table), warn, or event (the default with --ddl)")
@@ -126,7 +129,7 @@ func (a *app) printTriggers(ctx context.Context, cfg producer.Config) error {
 	if !cfg.DDL {
 		return usagef("--print-sql prints what --ddl installs: pass both")
 	}
-	conn, err := pgdial.Connect(ctx, "source", cfg.Source)
+	conn, err := pgdial.Connect(ctx, "source", cfg.Source, pgdial.Reading)
 	if err != nil {
 		return err
 	}
@@ -135,7 +138,14 @@ func (a *app) printTriggers(ctx context.Context, cfg producer.Config) error {
 	if err := conn.QueryRow(ctx, "SELECT current_user").Scan(&role); err != nil {
 		return err
 	}
-	_, err = fmt.Fprint(a.stdout, capture.Script(role))
+	installed, err := capture.Inspect(ctx, conn, "")
+	script := capture.Script(role)
+	if err != nil {
+		return err
+	} else if len(installed.Faults) == 0 { // installing them anew would stop the namespaces that use them
+		script = "-- The triggers are installed.\n" + capture.Grant(role) + "\n"
+	}
+	_, err = fmt.Fprint(a.stdout, script)
 	return err
 }
 

@@ -23,6 +23,7 @@ func (a *app) tailCommand() *cobra.Command {
 		asJSON bool
 		format string
 		parts  partLimit
+		events eventFlags
 	)
 	command := &cobra.Command{
 		Use:   "tail",
@@ -41,6 +42,9 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 				return err
 			}
 			cfg.SchemaChanges = true
+			if err := events.configure(&cfg, from); err != nil {
+				return err
+			}
 			write := writeText
 			switch {
 			case format == transactionsFormat && !asJSON:
@@ -66,6 +70,7 @@ left out. If the namespace carries DDL, each statement is printed in its place.`
 	flags.BoolVar(&asJSON, "json", false, "print each transaction as one line of JSON")
 	flags.StringVar(&format, "format", "text", "`format` to print: text, or transactions for the relay's JSON, a line for each part")
 	parts.add(flags)
+	events.add(flags)
 	source.add(command)
 	return command
 }

@@ -23,7 +23,7 @@ var (
 		}},
 		Replay: Replay{
 			Gap: "why", Skipped: "why not", SQL: []string{"SELECT"}, Settings: map[string]string{"search_path": "public"}, Roles: []string{"app"},
-			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []Fill{{migrated, "n", "1"}},
+			Privileges: true, Disowned: []string{"app"}, Early: true, Replaced: []unbottle.TableName{migrated}, Fills: []Fill{{migrated, "n", new("1")}},
 			Objects: []Object{{"table", []string{"public", "orders"}, []string{"x"}, "public.orders", true, map[string]string{"column n": "integer"}}},
 			Major:   15, Restates: []string{"default"},
 		},
@@ -63,6 +63,12 @@ func TestGoldenMarksWithDDL(t *testing.T) {
 	for name, want := range map[string]*Mark{
 		"migration": {Version: 3, Kind: KindStream, Sequences: []unbottle.Sequence{{Name: migrated, Value: 9}}, Migration: &Migration{
 			Commit: Commit{LSN: 0x80, XID: 7, Time: 1}, Changes: Packed("x"), Stops: []Stop{{migrated, unbottle.TableRenamed}}, Removed: []unbottle.TableName{migrated},
+		}},
+		"messages": {Version: 3, Kind: KindStream, StateAt: 9, State: &State{Messages: &Messages{[]string{"actor"}}, Gaps: []Gap{{Table: migrated, Reason: "why"}}}, Runs: []Run{
+			{Topic: MessagesTopic("shop"), Records: 1}, {Topic: "shop.all", Records: 1, Synthetic: true},
+		}},
+		"gaps": {Version: 1, Kind: KindSnapshot, StateAt: 9, State: &State{}, Snapshot: &Snapshot{
+			Tables: []CopiedTable{}, Accounted: true, Gaps: []Gap{{migrated, 0x80, "why", migrated}},
 		}},
 		"schema": {Version: 1, Kind: KindSnapshot, StateAt: 9, State: state, Snapshot: &Snapshot{Tables: []CopiedTable{}, Schema: &Schema{Packed("x"), true}}},
 	} {

@@ -20,10 +20,13 @@ type Source struct {
 	// Conn is for short queries. It waits only briefly for locks, since the
 	// application's own statements would queue behind it.
 	Conn *pgx.Conn
+	// HidesColumns keeps values out of the errors of its streams.
+	HidesColumns bool
 
-	watched *pgdial.Watched
-	url     string
-	values  pgdial.Settings // for connections that carry rows
+	watched  *pgdial.Watched
+	url      string
+	values   pgdial.Settings // for connections that carry rows
+	messages bool
 }
 
 // QueryTimeout bounds short queries, since the connection may be half open.

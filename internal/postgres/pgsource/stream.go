@@ -44,7 +44,11 @@ type Stream struct {
 	message   Message
 	confirmed atomic.Uint64
 	wake      chan struct{}
+	hides     bool
 }
+
+// SendMessages has later streams carry logical messages too.
+func (s *Source) SendMessages() { s.messages = true }
 
 // Stream takes hold of a slot and starts at the slot's own position. When the
 // server has been silent for long, Next calls stillThere, and fails if that does.
@@ -60,7 +64,7 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	if err != nil {
 		return nil, err
 	}
-	stream := &Stream{PID: pgdial.SessionOf(conn).PID, wake: make(chan struct{}, 1)}
+	stream := &Stream{PID: pgdial.SessionOf(conn).PID, wake: make(chan struct{}, 1), hides: s.HidesColumns}
 	defer func() {
 		if stream.conn == nil { // not hijacked
 			pgdial.Close(conn)
@@ -83,9 +87,13 @@ func (s *Source) Stream(ctx context.Context, slot, publication string, stillTher
 	stream.frontend = pgproto3.NewFrontend(patientReader{raw.Conn, func() error { return stillThere(stream.PID) }}, raw.Conn)
 	defer context.AfterFunc(ctx, stream.Close)()
 
+	options := ""
+	if s.messages {
+		options = ", messages 'true'"
+	}
 	stream.frontend.Send(&pgproto3.Query{String: fmt.Sprintf(
-		"START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names %s)",
-		pgdial.Quote(slot), pgdial.Literal(pgdial.Quote(publication)))})
+		"START_REPLICATION SLOT %s LOGICAL 0/0 (proto_version '1', publication_names %s%s)",
+		pgdial.Quote(slot), pgdial.Literal(pgdial.Quote(publication)), options)})
 	if err = stream.frontend.Flush(); err == nil {
 		_, err = stream.receive()
 	}
@@ -138,7 +146,11 @@ func (s *Stream) receive() ([]byte, error) {
 			if message.Code == "42704" && message.Where != "" { // raised while decoding
 				return nil, fmt.Errorf("%w: %w", ErrPublicationMissing, pgconn.ErrorResponseToPgError(message))
 			}
-			return nil, explainEncoding(pgconn.ErrorResponseToPgError(message))
+			refusal := pgconn.ErrorResponseToPgError(message)
+			if s.hides {
+				withhold(refusal)
+			}
+			return nil, explainEncoding(refusal)
 		case *pgproto3.NoticeResponse:
 			// Postgres 18 only warns, and drops the changes.
 			if message.Routine == "LoadPublications" {

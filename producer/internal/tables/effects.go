@@ -13,7 +13,7 @@ import (
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 )
 
-// Statement is what only a statement's text tells.
+// Statement is what the triggers do not tell of one.
 type Statement struct {
 	// Converts is set if it gives columns no values but their own, in other types.
 	Converts bool
@@ -22,6 +22,8 @@ type Statement struct {
 	RenamesLabel  bool
 	// Labels has the old and the new one, if they could be read.
 	Labels []string
+	// Commit is that of its transaction.
+	Commit unbottle.LSN
 }
 
 // Outcome is what a statement did.
@@ -120,6 +122,9 @@ func (f *follower) depart(name unbottle.TableName) {
 	if f.hasBackfill(name) {
 		f.await(name, "it was dropped or renamed")
 	}
+	if a := f.awaited[name]; a != nil {
+		a.departed = true
+	}
 }
 
 func (f *follower) losePartition(oid uint32, kind unbottle.EffectKind, to unbottle.TableName) {
@@ -204,6 +209,7 @@ func (f *follower) create(root *capture.Relation, leaves []*capture.Relation) {
 		}
 	}
 	f.arrive(f.withLeaves(live, root, leaves))
+	f.accountForArrivals(root.Name, leaves, nil)
 	f.Effects = slices.Insert(f.Effects, 0, unbottle.Effect{Kind: unbottle.TableCreated, Table: root.Name})
 	f.events = append(f.events, Event{Kind: WentLive, Table: root.Name})
 	// Consumers may still have the rows of an earlier table of this name.
@@ -265,8 +271,10 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 			!slices.Contains(f.event.Unlisted, leaf.OID) && !slices.Contains(f.event.Unlisted, root.OID)
 		if !known && !f.arrivesWhole(leaf) || known && (relisted || !f.published(leaf)) {
 			f.goStale(name, "some of its rows were not published")
+			f.miss(name, 0, reasonInterrupted)
 		}
 	}
+	f.accountForArrivals(name, leaves, was.Leaves)
 	f.followRewrite(name, root, leaves, retyped)
 }
 
@@ -274,6 +282,9 @@ func (f *follower) alter(live wire.LiveTable, root *capture.Relation, leaves []*
 func (f *follower) rename(from, to unbottle.TableName) (live bool) {
 	joining, stale, requested := f.joining.has(from), f.stale.has(from), f.requested.has(from)
 	f.depart(from)
+	if i := f.gapIndex(from); i >= 0 && !joining {
+		f.miss(to, f.state.Gaps[i].From, f.state.Gaps[i].Reason)
+	}
 	switch {
 	case joining:
 		f.join(to, !stale)
@@ -326,7 +337,7 @@ func (f *follower) addColumn(live wire.LiveTable, root *capture.Relation, c capt
 	name := live.Table
 	effect := unbottle.Effect{Kind: unbottle.ColumnAdded, Table: name, Column: c.Name, Type: c.TypeName}
 	if i := slices.IndexFunc(f.event.Fills, func(fill capture.Fill) bool { return fill.Root == root.OID && fill.Column == c.Name }); i >= 0 {
-		effect.Value = &f.event.Fills[i].Value
+		effect.Value = f.event.Fills[i].Value
 	}
 	f.noteAltered(name)
 	switch reused := slices.ContainsFunc(slices.Collect(maps.Values(before)), func(old wire.StoredColumn) bool { return old.Name == c.Name }); {
@@ -370,6 +381,7 @@ func (f *follower) followTypes() {
 		effect := unbottle.Effect{Kind: unbottle.CompositeAltered, Table: live.Table, Column: use.Column}
 		switch labels := f.statement.Labels; {
 		case !isLive:
+			continue
 		case labels != nil:
 			effect.Kind, effect.From, effect.To = unbottle.LabelRenamed, labels[0], labels[1]
 			f.changeUnlogged(effect)
@@ -377,7 +389,11 @@ func (f *follower) followTypes() {
 			f.goStale(live.Table, "a label that it uses was renamed")
 		case f.statement.AddsAttribute || f.event.DropsAttributes:
 			f.changeUnlogged(effect)
+		default:
+			continue
 		}
+		live.Storage.ReprintedAt = f.statement.Commit
+		f.put(live)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/postgres/hidden"
 	"github.com/unbottle/unbottle/internal/postgres/pgcatalog"
 )
 
@@ -30,6 +31,8 @@ type Options struct {
 	// DDL has each snapshot of all tables wait for the schema, and the tables be Told from the
 	// first. CopyRewrites then still has such rows copied.
 	DDL, CopyRewrites bool
+	// Hidden is nil unless columns are excluded or hashed.
+	Hidden *hidden.Memory
 }
 
 // Tables is the namespace's state as the next mark will have it, beside the
@@ -50,6 +53,9 @@ type Tables struct {
 	// While seeding, every table is joining, and consumers still have the former ones.
 	seeding bool
 	former  map[unbottle.TableName]wire.LiveTable
+
+	// left has, by OID, the tables that have lost their names and may go on under others.
+	left map[uint32]wire.LiveTable
 
 	// sent is where the last part ended.
 	sent     unbottle.LSN
@@ -82,6 +88,7 @@ const (
 	WentStale      EventKind = "stale"
 	RewriteIgnored EventKind = "rewritten"
 	Abandoned      EventKind = "abandoned"
+	Discarded      EventKind = "discarded"
 	Removed        EventKind = "removed"
 	LeftOut        EventKind = "left out"
 )
@@ -115,12 +122,13 @@ func New(from *wire.Mark, options Options) *Tables {
 	t.state.Restating = t.state.Restating || options.DDL && !t.Told() && !t.seeding
 	t.restate()
 	t.stateChanged, t.joining.changed = t.state.Restating != state.Restating, false
+	t.storeHidden()
 	return t
 }
 
 func (t *Tables) forgetTables() {
 	t.live, t.former = map[unbottle.TableName]wire.LiveTable{}, map[unbottle.TableName]wire.LiveTable{}
-	t.liveByOID = map[uint32]unbottle.TableName{}
+	t.liveByOID, t.left = map[uint32]unbottle.TableName{}, map[uint32]wire.LiveTable{}
 	t.awaited, t.backfills = map[unbottle.TableName]*awaited{}, map[unbottle.TableName]wire.Backfill{}
 	t.setbacks = map[unbottle.TableName]setbacks{}
 	t.stale, t.incomplete, t.joining = nameSet{}, nameSet{}, nameSet{}
