@@ -23,6 +23,7 @@ type relayer struct {
 	until        lsnFlag
 	resnapshot   bool
 	listen       string
+	events       eventFlags
 	topics       kafkaio.TopicOptions
 
 	topic string
@@ -57,6 +58,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.StringVar(&r.from, "from", "snapshot", "where a new relay is to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&r.until, "until", "exit once the snapshot and all commits before this LSN are written")
 	flags.BoolVar(&r.resnapshot, "resnapshot", false, "if records are gone, go on from the newest snapshot instead of stopping")
+	r.events.addMessages(flags)
 	flags.IntVar(&r.topics.Replicas, "replicas", 0, "replication factor of each new topic (default 3, or as many brokers as there are)")
 	flags.Var((*duration)(&r.topics.Retention), "retention", "with --format transactions, how long a new topic keeps its records, such as 7d (default: for ever)")
 	flags.StringVar(&r.listen, "listen", "", listenHelp)
@@ -83,6 +85,15 @@ func (r *relayer) run(ctx context.Context, a *app) (err error) {
 		return err
 	}
 	cfg.Consumer.Resnapshot, cfg.Consumer.SchemaChanges = r.resnapshot, true
+	switch {
+	case len(r.events.messages) > 0 && r.format != transactionsFormat:
+		return usagef("--messages needs --format transactions")
+	case len(r.events.messages) == 0 && r.events.acceptGaps:
+		return usagef("--accept-gaps needs --messages")
+	}
+	if err := r.events.configure(&cfg.Consumer, r.from); err != nil {
+		return err
+	}
 	r.topics.Partitions, r.topics.MaxRowBytes = cmp.Or(r.topics.Partitions, 1), 1 // so that Check judges only the flags
 	if err := r.topics.Check(); err != nil {
 		return usageError{err}

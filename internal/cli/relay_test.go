@@ -42,21 +42,23 @@ func (p *pipeline) relayed() (records []string) {
 
 func TestRelayAndTailWriteTheDocumentedFormat(t *testing.T) {
 	p := newPipeline(t)
-	p.stream("--ddl")
-	p.relayAll("").Exits(exitOK)
+	p.stream("--ddl --messages mail")
+	p.relayAll("--messages mail").Exits(exitOK)
 	p.source.Exec(t, `BEGIN; UPDATE orders SET id = 2;
 		ALTER TABLE orders ADD big bigint DEFAULT 9007199254740993, ADD tags text[], ADD ratios float8[], ADD paid bool;
-		INSERT INTO orders VALUES (3, E'a"\n\x01é', 1, ARRAY['NULL', NULL, 'a,"b\', ''], '{{1.5,NaN},{-0,1e300}}', true); COMMIT;
+		INSERT INTO orders VALUES (3, E'a"\n\x01é', 1, ARRAY['NULL', NULL, 'a,"b\', ''], '{{1.5,NaN},{-0,1e300}}', true);
+		SELECT pg_logical_emit_message(true, 'mail', 'hello'), pg_logical_emit_message(true, 'mail', '\xff'::bytea); COMMIT;
 		DELETE FROM orders WHERE id = 2; TRUNCATE items; DROP TABLE items;`)
 	until := p.source.LSN(t)
 	p.source.Exec(t, "INSERT INTO orders VALUES (4)")
 	for range 2 {
-		p.run(relayOut + "--until " + until).Exits(exitOK)
+		p.run(relayOut + "--messages mail --until " + until).Exits(exitOK)
 	}
 	records := p.relayed()
 	require.Len(t, records, 5)
 	require.Contains(t, records[1], `"after":{"id":3,"note":"a\"\n\u0001é","big":"1","tags":["NULL",null,"a,\"b\\",""],"ratios":[[1.5,"NaN"],[-0.0,1e+300]],"paid":true}`)
 	require.Contains(t, records[1], `"kind":"column added","table":"public.orders","column":"big","type":"bigint","value":"9007199254740993"`)
+	require.Regexp(t, `{"op":"message","id":"[^"]+","prefix":"mail","content":"hello"},.*"prefix":"mail","content_base64":"/w=="}]}$`, records[1])
 	schema, err := jsonschema.NewCompiler().Compile("../../docs/transactions.schema.json")
 	require.NoError(t, err)
 	for _, record := range records {
@@ -64,13 +66,13 @@ func TestRelayAndTailWriteTheDocumentedFormat(t *testing.T) {
 		require.NoError(t, err)
 		require.NoError(t, schema.Validate(value), record)
 	}
-	require.Equal(t, strings.Join(records, "\n")+"\n", p.run("tail --format transactions --until "+until).Exits(exitOK).Stdout())
+	require.Equal(t, strings.Join(records, "\n")+"\n", p.run("tail --format transactions --messages mail --until "+until).Exits(exitOK).Stdout())
 
 	p.relayAll("--name other").Exits(exitFailed, "that relay other did not write")
 	p.run("drop --relay other --yes").Exits(exitOK).Omits("topic out")
 	_, err = p.admin.DeleteTopic(t.Context(), "out")
 	require.NoError(t, err)
-	p.relayAll("").Exits(exitFailed, "unbottle drop --relay out")
+	p.relayAll("--messages mail").Exits(exitFailed, "unbottle drop --relay out")
 	p.run("drop --relay out --yes").Exits(exitOK)
 	p.relayAll("").Exits(exitOK)
 	require.Len(t, p.relayed(), 6)

@@ -17,9 +17,14 @@ type eventFlags struct {
 }
 
 func (f *eventFlags) add(flags *pflag.FlagSet) {
-	flags.Var(&f.messages, "messages", "print the logical messages with these `prefixes` too")
+	f.addMessages(flags)
 	flags.BoolVar(&f.changesOnly, "changes-only", false, "print each logged change once and no snapshot, by default from the namespace's beginning")
 	flags.BoolVar(&f.messagesOnly, "messages-only", false, "as --changes-only, but with no table")
+}
+
+// addMessages adds those that relay has too.
+func (f *eventFlags) addMessages(flags *pflag.FlagSet) {
+	flags.Var(&f.messages, "messages", "include the logical messages with these `prefixes`")
 	flags.BoolVar(&f.acceptGaps, "accept-gaps", false, "where changes or messages may be missing, log that and go on")
 }
 
@@ -39,7 +44,7 @@ func (f *eventFlags) configure(cfg *consumer.Config, from string) error {
 	cfg.SchemaChanges = cfg.SchemaChanges && !f.messagesOnly
 	cfg.OnGap = func(_ context.Context, gap *unbottle.GapError) error {
 		if !f.acceptGaps {
-			return errors.Join(gap, errors.New("for tail, that is --accept-gaps"))
+			return errors.Join(gap, errors.New("for this command, that is --accept-gaps"))
 		}
 		cfg.Logger.Warn("going on past a gap", "tables", texts(gap.Tables), "all_tables", gap.AllTables, "prefixes", gap.Prefixes, "from", gap.From, "to", gap.To, "reason", gap.Reason)
 		return nil

@@ -118,6 +118,8 @@ func (e *Encoder) addAll(txn *unbottle.Transaction) error {
 		case unbottle.Change:
 			s := e.shapeOf(event.Table)
 			err = e.add(event.Op.String(), eventID{"", event.Seq}, s, func(b []byte) []byte { return s.appendChange(b, event) })
+		case unbottle.Message:
+			err = e.add("message", eventID{"", event.Seq}, nil, func(b []byte) []byte { return appendMessage(b, event) })
 		case unbottle.SchemaChange:
 			statements++
 			err = e.add("schema", eventID{"s", statements}, nil, func(b []byte) []byte { return appendSchemaChange(b, event) })

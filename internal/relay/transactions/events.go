@@ -1,7 +1,9 @@
 package transactions
 
 import (
+	"encoding/base64"
 	"strconv"
+	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
 )
@@ -74,6 +76,13 @@ func (s *shape) appendRow(b []byte, row unbottle.Row) []byte {
 		}
 	}
 	return append(b, '}')
+}
+
+func appendMessage(b []byte, message unbottle.Message) []byte {
+	if b = appendField(b, "prefix", message.Prefix); utf8.Valid(message.Content) {
+		return appendField(b, "content", string(message.Content))
+	}
+	return append(base64.StdEncoding.AppendEncode(append(b, `,"content_base64":"`...), message.Content), '"')
 }
 
 func appendSchemaChange(b []byte, change unbottle.SchemaChange) []byte {
