@@ -27,6 +27,7 @@ type Exam struct {
 	Hiding              hidden.Rules
 	SingleTopic, Evolve bool
 	Topics              kafkaio.TopicOptions
+	Messages            []string
 	// Schemas is the producer's schema registry.
 	Schemas *schemaregistry.Client
 	// Sink, Replace and AcceptLoss are those of apply.
