@@ -57,6 +57,8 @@ func (c Config) validate() error {
 		return errors.New("pgsink: Config.MaxBatch is negative: leave it zero for one transaction at a time")
 	case c.Source == nil:
 		return errors.New("pgsink: Config.Source is nil: give a consumer")
+	case settingsOf(c.Source).Group != "":
+		return errors.New("pgsink: the consumer has a Group, but a sink keeps its position in the target and has standbys of its own: leave consumer.Config.Group empty")
 	}
 	return nil
 }

@@ -21,6 +21,7 @@ func (a *app) doctorCommand() *cobra.Command {
 		tables, exclude []string
 		hiding          hidden.Options
 		acceptLoss      list
+		mapped          mapping
 		keyless         producer.Keyless
 		layout          producer.Layout
 		maxRowBytes     byteSize
@@ -63,7 +64,10 @@ produce: it has Kafka validate the very topics that would be created.`,
 			if exam.AcceptLoss, err = acceptLoss.columnNames(); err != nil {
 				return err
 			}
-			exam.RowsOnly = exam.Evolve || !exam.DDL && command.Flags().Changed("ddl")
+			if exam.Names, err = mapped.parse(exam.DDL && !exam.Evolve); err != nil {
+				return err
+			}
+			exam.RowsOnly = exam.Evolve || !exam.Names.IsZero() || !exam.DDL && command.Flags().Changed("ddl")
 			exam.Topics.MaxRowBytes = int(maxRowBytes)
 			if err := exam.Topics.Check(); err != nil {
 				return usageError{err}
@@ -102,6 +106,7 @@ produce: it has Kafka validate the very topics that would be created.`,
 	flags.StringVar(&exam.Sink, "sink", "", "the `name` that apply will have (default: the namespace)")
 	flags.BoolVar(&exam.Replace, "replace", false, "apply may overwrite rows that the target already has")
 	flags.Var(&acceptLoss, "accept-loss", acceptLossHelp)
+	mapped.add(flags)
 	flags.BoolVar(&asJSON, "json", false, "print JSON")
 	where.secure(flags)
 	return command
@@ -121,6 +126,9 @@ func openSchemaRegistry(url string, files tlsFlags) (*schemaregistry.Client, err
 }
 
 func (a *app) printFindings(findings []admin.Finding, asJSON bool) error {
+	for i := range findings {
+		findings[i].Text = inFlags(findings[i].Text)
+	}
 	if asJSON {
 		if err := a.printJSON(findings); err != nil {
 			return err
