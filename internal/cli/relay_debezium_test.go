@@ -71,14 +71,15 @@ func TestTheDebeziumFormatsRemediesWork(t *testing.T) {
 
 	p.source.Exec(t, "CREATE TABLE log (line text); BEGIN; DROP TABLE parts; DELETE FROM orders WHERE id = 1; INSERT INTO log VALUES ('x'); COMMIT")
 	relay("", exitBroken, "public.log has no key")
-	relay("--tables orders", exitOK)
+	relay("--exclude log", exitOK)
 	p.wantTopic("orders", `{"id":2,"note":"second"}`)
+	p.wantTopic("parts")
 
-	p.source.Exec(t, "DROP TABLE log")
+	p.source.Exec(t, "ALTER TABLE log ADD PRIMARY KEY (line), REPLICA IDENTITY FULL")
 	relay("", exitBroken, "other tables", "--resnapshot")
 	p.run("snapshot").Exits(exitOK)
 	relay("--resnapshot", exitOK)
-	p.wantTopic("parts")
+	p.wantTopic("log", `{"line":"x"}`)
 }
 
 func TestTheDebeziumFormatsFlags(t *testing.T) {

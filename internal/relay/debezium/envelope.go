@@ -96,7 +96,7 @@ func (s *shape) encode(values []unbottle.Value) (key, row object, err error) {
 
 func errNoKey(table *unbottle.Table) error {
 	return fmt.Errorf("table %s has no key, which compaction and a sink's deletes need: "+
-		"leave it out of the relay, or give it a primary key that is not deferrable", table.TableName)
+		"leave it out with --exclude, or give it a primary key that is not deferrable", table.TableName)
 }
 
 func alterIdentity(table *unbottle.Table) string {
