@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
 	"runtime/debug"
 	"strings"
 
@@ -27,15 +28,25 @@ type app struct {
 	logLevel  slog.Level
 	// started is set once the command line has been accepted.
 	started bool
+	// alone is set if the command has its process to itself, and may tune the runtime.
+	alone bool
+}
+
+// Main is Run for the process's own command line.
+func Main(ctx context.Context) int {
+	return (&app{stdout: os.Stdout, stderr: newScreen(os.Stderr), alone: true}).run(ctx, os.Args[1:])
 }
 
 // Run runs a command line until it is done or ctx ends, and returns its exit code.
 func Run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
-	a := &app{stdout: stdout, stderr: newScreen(stderr)}
+	return (&app{stdout: stdout, stderr: newScreen(stderr)}).run(ctx, args)
+}
+
+func (a *app) run(ctx context.Context, args []string) int {
 	root := a.root()
 	defer addCPUProfile(root)()
 	root.SetArgs(args)
-	root.SetOut(stdout)
+	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	command, err := root.ExecuteContextC(ctx)
 	return a.exit(ctx, command, err)
@@ -62,7 +73,7 @@ UNBOTTLE_<FLAG>_FILE names, which is the place for secrets.
 	}
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "`format` of the log on standard error: text or json")
 	root.PersistentFlags().TextVar(&a.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
-	addGroup(root, "Run:", a.produceCommand(), a.applyCommand(), a.tailCommand())
+	addGroup(root, "Run:", a.produceCommand(), a.applyCommand(), a.relayCommand(), a.tailCommand())
 	addGroup(root, "Look:", a.namespacesCommand(), a.statusCommand(), a.doctorCommand(), a.verifyCommand())
 	addGroup(root, "Look after:", a.snapshotCommand(), a.positionCommand(), a.sequencesCommand(), a.pruneCommand(), a.dropCommand())
 	addGroup(root, "Try out:", a.demoCommand(), a.devCommand())
