@@ -44,6 +44,6 @@ func (e *GapError) Error() string {
 	} else if e.From == 0 {
 		span = fmt.Sprintf("before %s", e.To)
 	}
-	return fmt.Sprintf("%s may be missing %s: %s; to go on without them, accept the gap in consumer.Config.OnGap",
+	return fmt.Sprintf("%s may be missing %s: %s; to go on without them, use consumer.Config.OnGap",
 		strings.Join(missing, " and "), span, e.Reason)
 }

@@ -132,8 +132,11 @@ type handlerError struct {
 }
 
 func (e handlerError) Error() string {
-	if e.txn.XID == 0 {
-		return fmt.Sprintf("handle the snapshot at %s: %v", e.txn.LSN, e.err)
+	switch kind := e.txn.Kind(); {
+	case kind == unbottle.Merged:
+		return fmt.Sprintf("handle the commits up to %s: %v", e.txn.LSN, e.err)
+	case e.txn.XID == 0:
+		return fmt.Sprintf("handle the %s at %s: %v", kind, e.txn.LSN, e.err)
 	}
 	return fmt.Sprintf("handle the commit at %s (xid %d): %v", e.txn.LSN, e.txn.XID, e.err)
 }

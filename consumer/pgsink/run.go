@@ -269,8 +269,11 @@ func (e handlerError) Error() string {
 func (e handlerError) Unwrap() error { return e.err }
 
 func describeTransaction(txn *unbottle.Transaction) string {
-	if txn.XID == 0 {
-		return fmt.Sprintf("the snapshot at %s", txn.LSN)
+	switch kind := txn.Kind(); {
+	case kind == unbottle.Merged:
+		return fmt.Sprintf("the commits up to %s", txn.LSN)
+	case txn.XID == 0:
+		return fmt.Sprintf("the %s at %s", kind, txn.LSN)
 	}
 	return fmt.Sprintf("the commit at %s (xid %d)", txn.LSN, txn.XID)
 }

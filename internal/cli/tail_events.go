@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spf13/pflag"
 
@@ -30,8 +29,8 @@ func (f *eventFlags) addMessages(flags *pflag.FlagSet) {
 
 func (f *eventFlags) configure(cfg *consumer.Config, from string) error {
 	switch {
-	case f.messagesOnly && (len(f.messages) == 0 || len(cfg.Tables) > 0):
-		return usagef("--messages-only needs --messages, and does not go with --tables")
+	case f.messagesOnly && (len(f.messages) == 0 || len(cfg.Tables)+len(cfg.Exclude) > 0):
+		return usagef("--messages-only needs --messages, and goes with neither --tables nor --exclude")
 	case (f.changesOnly || f.messagesOnly) && from == freshSnapshot:
 		return usagef("--changes-only and --messages-only print no snapshot: choose another --from")
 	case !f.changesOnly && len(f.messages) == 0:
@@ -44,7 +43,7 @@ func (f *eventFlags) configure(cfg *consumer.Config, from string) error {
 	cfg.SchemaChanges = cfg.SchemaChanges && !f.messagesOnly
 	cfg.OnGap = func(_ context.Context, gap *unbottle.GapError) error {
 		if !f.acceptGaps {
-			return errors.Join(gap, errors.New("for this command, that is --accept-gaps"))
+			return gap
 		}
 		cfg.Logger.Warn("going on past a gap", "tables", texts(gap.Tables), "all_tables", gap.AllTables, "prefixes", gap.Prefixes, "from", gap.From, "to", gap.To, "reason", gap.Reason)
 		return nil

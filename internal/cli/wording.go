@@ -16,7 +16,8 @@ var (
 	wordStart = regexp.MustCompile(`([a-z])([A-Z])`)
 	// otherFlags are those that are not named after their fields.
 	otherFlags = map[string]string{
-		"CopyBytesPerSecond": "copy-rate", "MapSchemas": "map-schema", "MapTables": "map-table", "Name": "sink", "SchemaChanges": "ddl",
+		"CopyBytesPerSecond": "copy-rate", "MapSchemas": "map-schema", "MapTables": "map-table",
+		"Name": "sink", "OnGap": "accept-gaps", "SchemaChanges": "ddl",
 	}
 )
 

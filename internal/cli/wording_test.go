@@ -23,7 +23,7 @@ func TestTheLibraryNamesFieldsThatHaveFlags(t *testing.T) {
 	var (
 		quotedCommand = regexp.MustCompile("`unbottle [^`]*`")
 		flag          = regexp.MustCompile(`\s--[a-z]{2}|^"--[a-z-]+ `)
-		libraryOnly   = []string{"--group", "--max-batch", "--on-gap", "--on-stale", "--shard"}
+		libraryOnly   = []string{"--group", "--max-batch", "--on-stale", "--shard"}
 		commands      = (&app{stdout: io.Discard}).root().Commands()
 		fields        int
 	)

@@ -56,7 +56,7 @@ func FuzzTokensCoverTheText(f *testing.F) {
 		end := 0
 		for token := range (Lexer{}).Tokens(text) {
 			require.Empty(t, strings.Trim(text[end:token.At], " \t\n\v\f\r"))
-			token.Name()
+			_ = token.Name() // neither may panic
 			Lexer{}.Value(token)
 			end = token.End()
 		}
