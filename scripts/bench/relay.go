@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/relay/state"
@@ -19,6 +20,7 @@ var relayInTurn = afresh("relay", func(ctx context.Context, t *trial) (replay, e
 	t.atEnd(client.Close)
 	relayed := func(enough func(state.Checkpoint) bool) condition {
 		return func(ctx context.Context) (bool, error) {
+			time.Sleep(50 * time.Millisecond) // each look costs the broker four requests
 			topic := state.Topic(p.namespace, p.relayTopic())
 			if partitions, err := client.Partitions(ctx, topic); partitions == 0 {
 				return false, err

@@ -160,7 +160,8 @@ func (e *Encoder) add(op string, id eventID, s *shape, appendFields func([]byte)
 		}
 		place = -1
 	}
-	if e.table = ""; len(e.event) > e.limit { // it is alone in its part, and too large to copy or keep
+	e.table = ""
+	if len(e.event) > e.limit { // it is alone in its part, and too large to copy or keep
 		e.events, e.event = e.event, nil
 	} else {
 		e.events = append(separate(e.events), e.event...)
