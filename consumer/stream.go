@@ -29,11 +29,16 @@ type stream struct {
 	request   *fetch.Request // in flight or partly read, if any
 	assembler *assemble.Assembler
 	gaps      gapWatch
+	hold      *hold // nil unless it waits for stale tables
 }
 
 // stream delivers from start on, and returns only with an error. reached is the
 // last mark whose delivery has begun.
 func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver recipient) (reached *wire.Mark, err error) {
+	return c.streamTo(ctx, start, &c.progress, c.newHold(start), deliver)
+}
+
+func (c *Consumer) streamTo(ctx context.Context, start assemble.Start, progress *progress, hold *hold, deliver recipient) (reached *wire.Mark, err error) {
 	handling := ctx
 	ctx, cancel := context.WithCancel(ctx)
 	marks := c.client.FollowMarks(ctx, start.Mark)
@@ -43,18 +48,18 @@ func (c *Consumer) stream(ctx context.Context, start assemble.Start, deliver rec
 		return start.Mark, err
 	}
 	s := &stream{
-		config: &c.config, subscription: c.subscription, client: c.client, progress: &c.progress, deliver: deliver.loop,
+		config: &c.config, subscription: c.subscription, client: c.client, progress: progress, deliver: deliver.loop, hold: hold,
 		marks: marks, reader: c.client.NewReader(),
 		assembler: assemble.New(start, c.subscription, reorder.Config{MemoryBytes: c.config.MemoryBytes, SpillDir: c.config.SpillDir}),
 	}
-	c.progress.beginStream(start.Mark)
+	progress.beginStream(start.Mark)
 	defer func() {
 		cancel()
 		if s.request != nil {
 			s.request.Wait()
 		}
 		s.assembler.Close()
-		c.progress.publish(assemble.Report{})
+		progress.publish(assemble.Report{})
 	}()
 	if deliver.parallel != nil {
 		s.pool = c.newPool(handling, deliver.parallel, cancel)

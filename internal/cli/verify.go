@@ -45,6 +45,7 @@ func (a *app) verifyCommand() *cobra.Command {
 		given   databases
 		options verify.Options
 		hiding  hidden.Options
+		mapped  mapping
 		asJSON  bool
 		wait    = duration(verify.DefaultWait)
 	)
@@ -71,6 +72,13 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 		RunE: func(command *cobra.Command, _ []string) error {
 			if err := given.check(); err != nil {
 				return err
+			}
+			var err error
+			if options.Names, err = mapped.parse(false); err != nil {
+				return err
+			}
+			if !options.Names.IsZero() && (options.Schema || options.Ready) {
+				return usagef("--schema and --ready compare whole databases, so no names can be mapped: leave them out to compare the rows")
 			}
 			options.Source, options.Target, options.Tables, options.Exclude = given.source, given.target, given.tables, given.exclude
 			rules, err := hidden.Parse(hiding)
@@ -110,6 +118,7 @@ It writes nothing, but TRUNCATE and ALTER TABLE on either side wait until it end
 	given.add(command)
 	flags.Var(&given.tables, "tables", "only these `tables`; * and ? are wildcards")
 	flags.Var(&given.exclude, "exclude", "leave out these `tables`")
+	mapped.add(flags)
 	flags.StringVar(&options.Publication, "publication", "", "compare only the tables, columns and rows that the publication of this `name` sends")
 	hidingFlags(flags, &hiding.Exclude, &hiding.Hash, &hiding.Key)
 	flags.StringVar(&options.Sink, "sink", "", "`name` of the running apply's position (default: the target's only running one)")

@@ -16,7 +16,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/format/pgstored"
 	"github.com/unbottle/unbottle/internal/postgres/capture"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -40,7 +40,7 @@ func (r *Refusal) Error() string { return r.Reason }
 
 // Change is one schema change.
 type Change struct {
-	wire.Replay
+	pgstored.Replay
 	Role string
 	// Stale lists the tables whose rows are not the source's, and are to be replaced.
 	Stale []unbottle.TableName
@@ -117,7 +117,7 @@ func (s *Session) apply(ctx context.Context, c Change) error {
 	case c.Privileges:
 		c.Log.Warn("an owner or a privilege could not be set as in the source", "statement", c.SQL, "error", err, "missing_roles", lacking)
 	case len(lacking) > 0 && pgdial.Code(err) == undefinedObject:
-		return &Refusal{Reason: err.Error(), Err: err, Hint: fmt.Sprintf("the target lacks the roles %q: create them, or use --create-roles", lacking)}
+		return &Refusal{Reason: err.Error(), Err: err, Hint: fmt.Sprintf("the target lacks the roles %q: create them, or use MirrorOptions.CreateRoles", lacking)}
 	default:
 		return err
 	}
