@@ -21,7 +21,8 @@ func resumeAt(at state.Checkpoint, txn *unbottle.Transaction) (cursor string, ab
 // after returns the checkpoint that follows a whole transaction.
 func after(at state.Checkpoint, txn *unbottle.Transaction) state.Checkpoint {
 	at.Position, at.Awaiting = txn.Position, len(txn.Stale)+len(txn.Joining) > 0
-	if !txn.Idle {
+	// Idle progress passes a partial transaction whose tables are now all left out.
+	if !txn.Idle || at.Partial != nil && txn.Position.Compare(at.Partial.Of) >= 0 {
 		at.Partial = nil
 	}
 	return at

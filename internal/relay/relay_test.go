@@ -36,6 +36,8 @@ func TestWhereARelayResumesAndEnds(t *testing.T) {
 	cursor, abandoned = resumeAt(at, commit)
 	require.Equal(t, []any{"", true}, []any{cursor, abandoned})
 
+	require.True(t, reached(after(at, source.Add(unbottle.Transaction{Idle: true})), stale.LSN), "the rest of it is left out")
+
 	at = after(at, snapshot)
 	require.True(t, reached(at, stale.LSN) && beyond(at, commit, commit.LSN))
 	require.False(t, reached(at, 0) || beyond(at, commit, 0) || beyond(at, commit, commit.LSN+1))
