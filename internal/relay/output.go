@@ -48,7 +48,7 @@ func (o *output) Topic(ctx context.Context, name string, spec kafkaio.TopicSpec)
 		return topic, nil
 	}
 	find := o.claim
-	if o.saved.Topics[name] {
+	if _, claimed := o.saved.Topics[name]; claimed {
 		find = o.reopen
 	}
 	topic, err := find(ctx, name, spec)
@@ -69,32 +69,44 @@ func (o *output) claim(ctx context.Context, name string, spec kafkaio.TopicSpec)
 	if err != nil {
 		return topic, err
 	}
-	for number := range topic.Partitions {
-		_, end, err := o.client.Bounds(ctx, kafkaio.Partition{Topic: name, Number: number})
-		if err != nil {
-			return topic, err
-		}
-		if end > 0 {
-			return topic, retry.Permanentf("topic %s has had records that relay %s did not write: choose another topic, "+
-				"or give the --name of the relay that wrote them", name, o.relay.config.Name)
-		}
+	used, err := o.hasHadRecords(ctx, topic)
+	if err != nil {
+		return topic, err
 	}
-	if err := o.queue.add(ctx, batch{records: []*kgo.Record{state.TopicRecord(o.relay.topic, name)}, checkpoint: o.checkpoint}); err != nil {
+	if used {
+		return topic, retry.Permanentf("topic %s has had records that relay %s did not write: choose another topic, "+
+			"or give the --name of the relay that wrote them", name, o.relay.config.Name)
+	}
+	if err := o.queue.add(ctx, batch{records: []*kgo.Record{state.Claim{}.Record(o.relay.topic, name)}, checkpoint: o.checkpoint}); err != nil {
 		return topic, err
 	}
 	return topic, o.queue.drain(ctx)
 }
 
+// reopen also refuses a topic that was deleted and made again, as a reader's mere subscribing may do.
 func (o *output) reopen(ctx context.Context, name string, spec kafkaio.TopicSpec) (kafkaio.Topic, error) {
-	exists, err := o.client.Exists(ctx, name)
-	if err != nil {
-		return kafkaio.Topic{}, err
+	var topic kafkaio.Topic
+	intact, err := o.client.Exists(ctx, name)
+	if err == nil && intact {
+		topic, err = o.client.EnsureTopic(ctx, name, spec)
 	}
-	if !exists {
-		return kafkaio.Topic{}, retry.Permanentf("topic %s is gone, with what relay %s wrote to it: "+
+	if err == nil && intact && o.saved.Topics[name].Written {
+		intact, err = o.hasHadRecords(ctx, topic)
+	}
+	if err == nil && !intact {
+		err = retry.Permanentf("topic %s was deleted, with what relay %s wrote to it: "+
 			"start the relay over with `unbottle drop --relay %[2]s`", name, o.relay.config.Name)
 	}
-	return o.client.EnsureTopic(ctx, name, spec)
+	return topic, err
+}
+
+func (o *output) hasHadRecords(ctx context.Context, topic kafkaio.Topic) (bool, error) {
+	for number := range topic.Partitions {
+		if _, end, err := o.client.Bounds(ctx, kafkaio.Partition{Topic: topic.Name, Number: number}); err != nil || end > 0 {
+			return end > 0, err
+		}
+	}
+	return false, nil
 }
 
 func (o *output) Emit(record Record) error {
@@ -102,6 +114,11 @@ func (o *output) Emit(record Record) error {
 	if limit := int(o.batchLimit(record.Topic)); size+kafkaio.BatchOverhead > limit {
 		return retry.Permanent(fmt.Errorf("%w: it has %d bytes, and topic %s takes %d: raise its max.message.bytes to %d or more",
 			ErrTooLarge, size, record.Topic, limit, size+kafkaio.BatchOverhead))
+	}
+	if claim := o.saved.Topics[record.Topic]; !claim.Written {
+		claim.Written = true
+		o.saved.Topics[record.Topic] = claim
+		o.hold(claim.Record(o.relay.topic, record.Topic))
 	}
 	o.hold(&kgo.Record{Topic: record.Topic, Partition: record.Partition, Key: record.Key, Value: record.Value})
 	return nil

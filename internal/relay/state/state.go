@@ -76,9 +76,16 @@ func (c Checkpoint) Record(topic string) *kgo.Record {
 	return &kgo.Record{Topic: topic, Key: []byte(checkpointKey), Value: value}
 }
 
-// TopicRecord says that an output topic is the relay's.
-func TopicRecord(topic, output string) *kgo.Record {
-	return &kgo.Record{Topic: topic, Key: []byte(topicPrefix + output), Value: []byte("{}")}
+// Claim is what a relay keeps on a topic that is its own.
+type Claim struct {
+	// Written commits with the topic's first record.
+	Written bool `json:"written,omitempty"`
+}
+
+// Record returns the claim on an output topic as it is stored.
+func (c Claim) Record(topic, output string) *kgo.Record {
+	value, _ := json.Marshal(c) //nolint:errchkjson // no field can fail
+	return &kgo.Record{Topic: topic, Key: []byte(topicPrefix + output), Value: value}
 }
 
 // NoteRecord stores a format's note, or with nil removes it.
@@ -89,18 +96,20 @@ func NoteRecord(topic, key string, value []byte) *kgo.Record {
 // State is the sum of the topic's records.
 type State struct {
 	Checkpoint Checkpoint
-	Topics     map[string]bool
+	Topics     map[string]Claim
 	Notes      map[string][]byte
 }
 
 // New returns the state of a relay that has not begun.
-func New() *State { return &State{Topics: map[string]bool{}, Notes: map[string][]byte{}} }
+func New() *State { return &State{Topics: map[string]Claim{}, Notes: map[string][]byte{}} }
 
 // Add takes the topic's next record.
 func (s *State) Add(record *kgo.Record) error {
 	key := string(record.Key)
 	if output, ok := strings.CutPrefix(key, topicPrefix); ok {
-		s.Topics[output] = true
+		var claim Claim
+		_ = json.Unmarshal(record.Value, &claim) // the key alone makes the topic the relay's
+		s.Topics[output] = claim
 	} else if note, ok := strings.CutPrefix(key, notePrefix); ok {
 		if s.Notes[note] = append([]byte{}, record.Value...); record.Value == nil {
 			delete(s.Notes, note)
