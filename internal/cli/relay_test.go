@@ -68,6 +68,7 @@ func TestRelayAndTailWriteTheDocumentedFormat(t *testing.T) {
 	}
 	require.Equal(t, strings.Join(records, "\n")+"\n", p.run("tail --format transactions --messages mail --until "+until).Exits(exitOK).Stdout())
 
+	p.relayAll("--name out --topic moved").Exits(exitFailed, "give --topic as before")
 	p.relayAll("--name other").Exits(exitFailed, "that relay other did not write")
 	p.run("drop --relay other --yes").Exits(exitOK).Omits("topic out")
 	_, err = p.admin.DeleteTopic(t.Context(), "out")

@@ -14,6 +14,9 @@ import (
 // topicBytes leaves a new topic room for an event that is larger than a part.
 const topicBytes = 64 << 20
 
+// topicNote keeps the topic's name, since another would lack the snapshot and any earlier parts.
+const topicNote = "topic"
+
 // Config says where the format writes.
 type Config struct {
 	Topic string
@@ -25,10 +28,17 @@ type Config struct {
 
 // Open is a [relay.OpenFormat].
 func (c Config) Open(ctx context.Context, out relay.Output) (relay.Format, error) {
+	earlier := string(out.Notes()[topicNote])
+	if earlier != "" && earlier != c.Topic {
+		return nil, retry.Permanentf("this relay writes topic %s: give --topic as before, or another --name", earlier)
+	}
 	spec := kafkaio.TopicSpec{Partitions: 1, Replicas: int16(c.Topics.Replicas), Retention: c.Topics.Retention, MaxBatchBytes: topicBytes}
 	topic, err := out.Topic(ctx, c.Topic, spec)
 	if err != nil {
 		return nil, err
+	}
+	if earlier == "" {
+		out.Note(topicNote, []byte(c.Topic))
 	}
 	// On a topic with more partitions, the others stay empty.
 	return &format{c.Topic, out, NewEncoder(min(c.PartBytes, topic.BatchBytes()-kafkaio.BatchOverhead))}, nil
