@@ -58,7 +58,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.StringVar(&r.topic, "topic", "", "`name` of the topic to write, or with --format debezium the start of each topic's name")
 	r.parts.add(flags)
 	r.debezium.add(flags)
-	flags.StringVar(&r.name, "name", "", "`name` of the relay, under which its position is kept (default: the topic, or else the format)")
+	flags.StringVar(&r.name, "name", "", "`name` of the relay, under which its position is kept (default: that of --topic)")
 	flags.StringVar(&r.from, "from", "snapshot", "where a new relay is to `start`: snapshot, fresh-snapshot, now, a position, an RFC 3339 time, or an age such as 15m")
 	flags.Var(&r.until, "until", "exit once the snapshot and all commits before this LSN are written")
 	flags.BoolVar(&r.resnapshot, "resnapshot", false, "if records are gone, go on from the newest snapshot instead of stopping")
@@ -70,7 +70,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	return command
 }
 
-// chooseFormat sets cfg.Open, and may set a default name and change what is consumed.
+// chooseFormat sets cfg.Open, and may change what is consumed.
 func (r *relayer) chooseFormat(cfg *relay.Config) error {
 	switch r.format {
 	case transactionsFormat:
@@ -83,7 +83,7 @@ func (r *relayer) chooseFormat(cfg *relay.Config) error {
 }
 
 func (r *relayer) run(ctx context.Context, a *app) (err error) {
-	cfg := relay.Config{Format: r.format, Name: r.format, Until: r.until.LSN, Replicas: r.topics.Replicas}
+	cfg := relay.Config{Format: r.format, Name: cmp.Or(r.name, r.topic), Until: r.until.LSN, Replicas: r.topics.Replicas}
 	if cfg.Consumer, err = r.consumerConfig(a); err != nil {
 		return err
 	}
@@ -107,7 +107,6 @@ func (r *relayer) run(ctx context.Context, a *app) (err error) {
 	if err := r.chooseFormat(&cfg); err != nil {
 		return err
 	}
-	cfg.Name = cmp.Or(r.name, cfg.Name)
 	if err := state.CheckName(cfg.Name); err != nil {
 		return usagef("%w, in --name", err)
 	}

@@ -41,7 +41,7 @@ func (r *relayer) chooseDebezium(cfg *relay.Config) error {
 	}
 	spec := kafkaio.TopicOptions{Partitions: 1, Replicas: r.topics.Replicas, MaxRowBytes: rowBytes}.RowSpec()
 	spec.Compact, spec.EitherPolicy = r.debezium.compact, true
-	cfg.Name, cfg.Reconciles, cfg.Consumer.SchemaChanges = r.topic, true, false
+	cfg.Reconciles, cfg.Consumer.SchemaChanges = true, false
 	cfg.Open = debezium.Config{
 		Prefix: r.topic, Namespace: r.namespace, Spec: spec, AsText: asText,
 		MemoryBytes: max(cfg.Consumer.MemoryBytes/2, 4<<20), SpillDir: cfg.Consumer.SpillDir, Logger: cfg.Consumer.Logger,

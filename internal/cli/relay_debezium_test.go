@@ -86,6 +86,7 @@ func TestTheDebeziumFormatsFlags(t *testing.T) {
 	for flags, text := range map[string]string{
 		"": "needs --topic", "--topic shop": "own topics", "--topic t --from now": "--from takes only",
 		"--topic t --retention 1d": "--compact", "--topic t --as-text orders": "not a column's name",
+		"--topic t --compact --format transactions": "need --format debezium",
 	} {
 		start(t, "relay --format debezium --namespace shop --registry kafka://"+freeAddress(t)+" "+flags).Exits(exitUsage, text)
 	}

@@ -41,8 +41,9 @@ func (r *relayer) chooseTransactions(cfg *relay.Config) error {
 		return usagef("%q cannot be the topic: begin with a letter or a digit, and go on with those, dots, hyphens and underscores", r.topic)
 	case within && (strings.HasPrefix(rest, "_") || strings.Contains(rest, ".")) || r.topic == wire.SingleTopic(r.namespace):
 		return usagef("the namespace may need the topic %s itself: choose another, such as %s-transactions", r.topic, r.namespace)
+	case r.debezium.compact || len(r.debezium.asText) > 0:
+		return usagef("--compact and --as-text need --format debezium")
 	}
-	cfg.Name = r.topic
 	cfg.Open = transactions.Config{Topic: r.topic, Topics: r.topics, PartBytes: int(r.parts.bytes)}.Open
 	return r.parts.check()
 }
