@@ -1,4 +1,4 @@
-# Prometheus rules for `unbottle produce --listen` and `unbottle apply --listen`.
+# Prometheus rules for `unbottle produce`, `apply` and `relay`, each with `--listen`.
 # They expect the scrape job to be named "unbottle". Adjust the thresholds to your
 # disks and your needs; docs/runbook.md says what to do.
 groups:
@@ -82,17 +82,34 @@ groups:
         annotations:
           summary: "Sink {{ $labels.sink }} is {{ $value | humanizeDuration }} behind the source."
 
+      - alert: UnbottleNoRelay
+        expr: |
+          group by (unbottle_namespace, relay) (last_over_time(unbottle_relay_active[1d]))
+          unless group by (unbottle_namespace, relay) (unbottle_relay_active == 1)
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "No process runs relay {{ $labels.relay }} of {{ $labels.unbottle_namespace }}."
+
+      - alert: UnbottleRelayLagging
+        expr: unbottle_relay_lag_seconds > 300
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Relay {{ $labels.relay }} is {{ $value | humanizeDuration }} behind the source."
+
       - alert: UnbottleStreamSilent
         expr: time() - unbottle_consumer_head_timestamp_seconds > 300
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Sink {{ $labels.sink }} sees no new marks: the producer is down, or Kafka is out of reach."
+          summary: "{{ $labels.instance }} sees no new marks: the producer is down, or Kafka is out of reach."
 
       - alert: UnbottleRetrying
         expr: |
           increase(unbottle_producer_retries_total[10m]) > 10
           or increase(unbottle_sink_retries_total[10m]) > 10
+          or increase(unbottle_relay_retries_total[10m]) > 10
           or increase(unbottle_consumer_retries_total[10m]) > 10
         for: 10m
         labels: {severity: warning}

@@ -132,6 +132,9 @@ func TestRelayFailsOverAndShowsItself(t *testing.T) {
 	manual, err := os.ReadFile("../../docs/operations.md")
 	require.NoError(t, err)
 	require.Equal(t, metricsOf("relay", string(manual)), metricsOf("relay", served))
+	alerts, err := os.ReadFile("../../deploy/alerts.yml")
+	require.NoError(t, err)
+	require.Subset(t, metricsOf("relay", served), metricsOf("relay", string(alerts)))
 	for _, address := range addresses {
 		code, _ := get(address, "/readyz")
 		require.Equal(t, 200, code)
