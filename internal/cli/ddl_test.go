@@ -71,7 +71,7 @@ func TestOrdinaryRolesCarryDDLAndCutOver(t *testing.T) {
 	sourceAdmin.Exec(t, p.produce(flags+" --print-sql").Exits(exitOK).Stdout())
 	p.run(doctor).Exits(exitOK, "installed and sound", "it can follow DDL").Omits("lacks")
 
-	producer, apply := p.stream(flags), p.run("apply TARGET --ddl")
+	producer, apply := p.stream(flags), p.run("apply TARGET --ddl").Await("loading a snapshot")
 	p.follow("").Exits(exitOK)
 	source.Exec(t, `CREATE TABLE tickets (id serial PRIMARY KEY, "order" int REFERENCES orders); INSERT INTO tickets ("order") VALUES (1)`)
 	p.verify("--schema --exclude private").Exits(exitOK, "Equal: 3 tables", "objects of the schema, at ", "warning: table private in public: its owner")

@@ -32,6 +32,6 @@ func TestMessagesFromProduceToDrop(t *testing.T) {
 	}
 	require.Equal(t, "3600000", retention)
 	p.run("prune SOURCE").Exits(exitOK).Omits("messages")
-	producer.Stop()
+	producer.Stop().Exits(exitOK).Omits("could not set")
 	p.run("drop SOURCE --yes").Exits(exitOK, topic)
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/twmb/franz-go/pkg/kerr"
+
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
@@ -19,7 +21,10 @@ func (t *Topics) SetRetention(ctx context.Context, tables []wire.LiveTable) (err
 	for _, table := range tables {
 		if !done[table.Topic] {
 			done[table.Topic] = true
-			err = errors.Join(err, t.client.SetTopicConfig(ctx, table.Topic, "retention.ms", strconv.FormatInt(t.cfg.Retention.Milliseconds(), 10)))
+			failure := t.client.SetTopicConfig(ctx, table.Topic, "retention.ms", strconv.FormatInt(t.cfg.Retention.Milliseconds(), 10))
+			if !errors.Is(failure, kerr.UnknownTopicOrPartition) { // one that is yet to be made gets it then
+				err = errors.Join(err, failure)
+			}
 		}
 	}
 	return err
