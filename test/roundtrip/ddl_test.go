@@ -338,6 +338,24 @@ func TestARewriteThatIsNotLoggedIsCopiedBesideLaterMigrations(t *testing.T) {
 	assert.Contains(t, tr.log.String(), "is stale")
 }
 
+func TestRowsThatANotValidCheckSparesCanBeSentAgain(t *testing.T) {
+	tr := newDDLTrip(t, `CREATE FUNCTION same(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT $1';
+		CREATE TABLE logged (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE TABLE part PARTITION OF logged DEFAULT;
+		CREATE TABLE copied (id int PRIMARY KEY); CREATE INDEX ON copied (same(id));
+		INSERT INTO logged VALUES (-1), (1); INSERT INTO copied VALUES (-1), (1);
+		ALTER TABLE logged ADD CONSTRAINT positive CHECK (id > 0) NOT VALID; COMMENT ON CONSTRAINT positive ON logged IS 'kept';
+		ALTER TABLE part ADD CHECK (id > 1) NOT VALID; ALTER TABLE copied ADD CHECK (id > 0) NOT VALID`)
+	tr.produce()
+	tr.follow()
+	tr.source.Exec(t, "ALTER TABLE logged ADD token float8 DEFAULT random(); ALTER TABLE logged RENAME CONSTRAINT positive TO natural_id")
+	tr.source.Exec(t, "ALTER TABLE logged ADD other float8 DEFAULT random()")
+	tr.follow()
+	require.NotContains(t, tr.log.String(), "is stale")
+	tr.source.Exec(t, "ALTER TABLE copied ADD token float8 DEFAULT random()")
+	tr.follow()
+	require.Contains(t, tr.log.String(), "is stale")
+}
+
 func TestAnExcludedTableIsMadeEmpty(t *testing.T) {
 	tr := newDDLTrip(t, `CREATE TABLE secret_a (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY REFERENCES secret_a);
 		INSERT INTO secret_a VALUES (1); INSERT INTO t VALUES (1)`)

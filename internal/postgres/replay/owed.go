@@ -30,13 +30,9 @@ FROM pg_catalog.pg_constraint WHERE contype = 'f' AND convalidated AND conparent
 
 // invalidate makes the foreign keys to some tables NOT VALID until Settle, so that no change of type checks them.
 func (s *Session) invalidate(ctx context.Context, tables []unbottle.TableName) error {
-	names := make([]string, len(tables))
-	for i, table := range tables {
-		names[i] = quote(table)
-	}
 	var key foreignKey
 	var some, all []string
-	rows, _ := s.conn.Query(ctx, inboundQuery, names) // the error comes from the rows
+	rows, _ := s.conn.Query(ctx, inboundQuery, quoteAll(tables)) // the error comes from the rows
 	_, err := pgx.ForEachRow(rows, []any{&key.Table, &key.Name, &some}, func() error {
 		s.unvalidated, all = append(s.unvalidated, key), append(all, some...)
 		return nil
@@ -115,10 +111,13 @@ func (s *Session) noteViews(ctx context.Context, c Change) error {
 }
 
 // Owes reports whether Settle has work.
-func (s *Session) Owes() bool { return len(s.unvalidated)+len(s.unrefreshed) > 0 }
+func (s *Session) Owes() bool { return len(s.unvalidated)+len(s.unrefreshed)+len(s.lifted) > 0 }
 
 // Settle does what has waited until no table is stale.
 func (s *Session) Settle(ctx context.Context) error {
+	if err := s.restoreChecks(ctx); err != nil {
+		return err
+	}
 	var statements []string
 	err := s.conn.QueryRow(ctx, `SELECT ARRAY(SELECT pg_catalog.format('ALTER TABLE %s VALIDATE CONSTRAINT %I', conrelid::regclass, conname)
 		FROM pg_catalog.pg_constraint JOIN pg_catalog.jsonb_to_recordset($1) owed (relation oid, name name) ON conrelid = relation AND conname = name)

@@ -57,6 +57,8 @@ type Session struct {
 	// These are the foreign keys and the materialized views that wait for a stale table's rows.
 	unvalidated []foreignKey
 	unrefreshed []uint32
+	// lifted has the statements that put back the checks of liftChecks.
+	lifted []string
 }
 
 // always undoes what a mirror sets for finding single rows. A function's body was checked on
@@ -102,6 +104,9 @@ func describe(refusal *pgconn.PgError) string {
 }
 
 func (s *Session) apply(ctx context.Context, c Change) error {
+	if err := s.restoreChecks(ctx); err != nil {
+		return err
+	}
 	lacking, err := s.provideRoles(ctx, c)
 	if err != nil {
 		return err
@@ -130,7 +135,10 @@ func (s *Session) apply(ctx context.Context, c Change) error {
 	if err := s.noteViews(ctx, c); err != nil {
 		return err
 	}
-	return s.check(ctx, c)
+	if err := s.check(ctx, c); err != nil {
+		return err
+	}
+	return s.liftChecks(ctx, slices.Concat(c.Replaced, c.Stale))
 }
 
 const (

@@ -14,6 +14,14 @@ import (
 
 func quote(table unbottle.TableName) string { return pgdial.Quote(table.Schema, table.Name) }
 
+func quoteAll(tables []unbottle.TableName) []string {
+	names := make([]string, len(tables))
+	for i, table := range tables {
+		names[i] = quote(table)
+	}
+	return names
+}
+
 // widths counts the columns that tables have ever had, by which new ones are told.
 func (s *Session) widths(ctx context.Context, fills []pgstored.Fill) (widths []int32, err error) {
 	if len(fills) == 0 {
