@@ -22,8 +22,9 @@ import (
 const allTables = `SELECT format('%I.%I', nspname, relname), c.oid, format('SELECT * FROM ONLY %I.%I WHERE %L', nspname, relname, relpersistence = 'p')
 	FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE c.oid >= 16384 AND relkind IN ('r', 'p') AND nspname <> 'unbottle'`
 
-// needsCopy matches the statements after which the stream may lack some of a table's values.
-var needsCopy = regexp.MustCompile(`DROP EXPRESSION|SET LOGGED`)
+// needsCopy matches the statements after which the stream may lack some of a table's values,
+// or the producer cannot prove that a partitioned table was published throughout.
+var needsCopy = regexp.MustCompile(`DROP EXPRESSION|SET LOGGED|ALTER PUBLICATION \S+ (ADD|DROP) TABLE \S*\bp\d*\b`)
 
 func (o *oracle) committedWithDDL(ctx context.Context, script []string) error {
 	o.mayGoStale = o.mayGoStale || slices.ContainsFunc(script, needsCopy.MatchString)
