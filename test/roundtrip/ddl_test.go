@@ -410,6 +410,14 @@ func TestOwnersAndGrantsAreFollowed(t *testing.T) {
 	require.ErrorContains(t, err, "check constraint")
 }
 
+func TestAFaultInTheTriggerLeavesAKeylessTableWritable(t *testing.T) {
+	tr := newDDLTrip(t, "CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+	tr.produce()()
+	tr.source.Exec(t, "BEGIN; SET LOCAL unbottle.fault = 'injected'; ALTER TABLE t DROP CONSTRAINT t_pkey; UPDATE t SET id = 2; COMMIT")
+	tr.produce()
+	require.ErrorContains(t, tr.mirrorToNow(withDDL), "injected")
+}
+
 func TestSessionsThatOverlap(t *testing.T) {
 	t.Parallel()
 	tr := tripBetween(t, testenv.DatabaseOn(t, testenv.Postgres(t, map[string]string{"max_prepared_transactions": "1"})), testenv.TargetDatabase(t))

@@ -124,9 +124,9 @@ BEGIN
       'private', (schema_name IN ('pg_temp', 'unbottle') OR object_identity ~ '(^|[ (,])(pg_temp(_\d+)?|unbottle)\.|^unbottle$' OR EXISTS (
         -- What depends on something temporary goes with it.
         SELECT FROM pg_depend d WHERE d.classid = e.classid AND d.objid = e.objid AND d.objsubid = 0 AND pg_my_temp_schema() = CASE refclassid
-          WHEN 'pg_class'::regclass THEN (SELECT relnamespace FROM pg_class WHERE oid = refobjid)
-          WHEN 'pg_type'::regclass THEN (SELECT typnamespace FROM pg_type WHERE oid = refobjid)
-          WHEN 'pg_proc'::regclass THEN (SELECT pronamespace FROM pg_proc WHERE oid = refobjid) END)) IS TRUE)), '[]')
+          WHEN 'pg_class'::regclass THEN (SELECT relnamespace FROM pg_class WHERE oid = refobjid LIMIT 1)
+          WHEN 'pg_type'::regclass THEN (SELECT typnamespace FROM pg_type WHERE oid = refobjid LIMIT 1)
+          WHEN 'pg_proc'::regclass THEN (SELECT pronamespace FROM pg_proc WHERE oid = refobjid LIMIT 1) END)) IS TRUE)), '[]')
     FROM pg_event_trigger_ddl_commands() e);
 END $$;
 
@@ -156,7 +156,7 @@ DECLARE
     FROM jsonb_to_recordset(commands) c (class oid, oid oid)
     UNION ALL
     SELECT CASE WHEN n.type = 'table constraint'
-      THEN (SELECT c.oid FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE nspname = names[1]::name AND relname = names[2]::name) ELSE n.oid END
+      THEN (SELECT DISTINCT c.oid FROM pg_class c JOIN pg_namespace s ON s.oid = relnamespace WHERE nspname = names[1]::name AND relname = names[2]::name) ELSE n.oid END
     FROM jsonb_to_recordset(notes) n (oid oid, type text, names text[], unlisted bool)
     WHERE unlisted OR n.type IN ('table column', 'table constraint', 'composite type column'));
 BEGIN
@@ -215,7 +215,8 @@ END $$;
 CREATE FUNCTION unbottle.ddl_stand_ins(spellings jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
   RETURN (SELECT jsonb_agg(jsonb_build_object('name', name,
-      'create', CASE kind WHEN 'TABLE' THEN unbottle.ddl_create(oid) ELSE pg_get_functiondef(oid) END,
+      'create', CASE kind WHEN 'TABLE' THEN unbottle.ddl_create(oid)
+        ELSE regexp_replace(pg_get_functiondef(oid), '^(CREATE OR REPLACE FUNCTION pg_temp)_\d+', '\1') END, -- Postgres 14 gives its number
       'drop', format('DROP %s pg_temp.%I%s', kind, name, CASE kind WHEN 'FUNCTION' THEN '(' || pg_get_function_identity_arguments(oid) || ')' END)))
     FROM (SELECT DISTINCT (CASE WHEN starts_with(s, '"') THEN replace(btrim(s, '"'), '""', '"') ELSE lower(s) END)::name
       FROM jsonb_array_elements_text(spellings) s) names (name), LATERAL (
@@ -317,6 +318,22 @@ BEGIN
   END IF;
 END $$;
 
+-- A fault undoes all of ddl_event, but a published table that has lost its key must still take updates.
+CREATE FUNCTION unbottle.ddl_identify_after_fault() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+  altered oid[];
+BEGIN
+  PERFORM set_config('unbottle.capturing', 'on', true);
+  altered := unbottle.ddl_family(ARRAY(SELECT objid FROM pg_event_trigger_ddl_commands() WHERE classid = 'pg_class'::regclass));
+  PERFORM unbottle.ddl_identify(path) FROM (SELECT DISTINCT unbottle.ddl_path(oid) FROM pg_class
+      WHERE oid = ANY (altered) AND relkind = 'r' AND relpersistence = 'p') leaves (path)
+    WHERE EXISTS (SELECT FROM unbottle.ddl_publications JOIN pg_publication b ON pubname = publication
+      WHERE puballtables OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid AND prrelid = ANY (path)));
+  PERFORM set_config('unbottle.capturing', '', true);
+EXCEPTION WHEN OTHERS THEN
+  RAISE WARNING 'unbottle could not see to the replica identity of the tables of this statement: %', SQLERRM;
+END $$;
+
 CREATE FUNCTION unbottle.ddl_end() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET DateStyle = 'ISO, MDY' SET IntervalStyle = postgres SET TimeZone = 'UTC' SET extra_float_digits = 3
 SET bytea_output = hex SET lc_monetary = 'C' SET standard_conforming_strings = on SET quote_all_identifiers = off SET row_security = off
@@ -343,6 +360,7 @@ BEGIN
   EXCEPTION WHEN OTHERS THEN
     PERFORM set_config('unbottle.fault', '', true);
     RAISE WARNING 'unbottle could not capture this statement, and its mirrors will stop here: %', SQLERRM;
+    PERFORM unbottle.ddl_identify_after_fault();
     INSERT INTO unbottle.ddl (body) VALUES (jsonb_build_object('version', 1, 'tag', TG_TAG, 'fault', SQLSTATE || ': ' || SQLERRM));
     DELETE FROM unbottle.ddl;
   END;

@@ -1,4 +1,6 @@
 -- Publishing tables, describing them and logging their rows.
+-- An old snapshot may show a catalog row twice: as it was, and as this transaction has left it.
+-- So lookups take one row, and where it matters the one that nothing has replaced.
 
 CREATE FUNCTION unbottle.ddl_write(oid, text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -27,7 +29,7 @@ END $$;
 -- The partitioned tables above a relation, from the root down, and then the relation.
 CREATE FUNCTION unbottle.ddl_path(oid) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  parent oid := (SELECT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid AND relispartition WHERE inhrelid = $1);
+  parent oid := (SELECT DISTINCT inhparent FROM pg_inherits JOIN pg_class c ON c.oid = inhrelid AND relispartition WHERE inhrelid = $1);
 BEGIN
   RETURN CASE WHEN parent IS NULL THEN ARRAY[$1] ELSE unbottle.ddl_path(parent) || $1 END;
 END $$;
@@ -43,9 +45,9 @@ END $$;
 -- The relations that hold a table's logged rows.
 CREATE FUNCTION unbottle.ddl_leaves(oid) RETURNS oid[] LANGUAGE plpgsql AS $$
 DECLARE
-  tree oid[] := (SELECT CASE relkind WHEN 'p' THEN unbottle.ddl_family(ARRAY[$1]) ELSE ARRAY[$1] END FROM pg_class WHERE oid = $1);
+  tree oid[] := (SELECT CASE relkind WHEN 'p' THEN unbottle.ddl_family(ARRAY[$1]) ELSE ARRAY[$1] END FROM pg_class WHERE oid = $1 LIMIT 1);
 BEGIN
-  RETURN ARRAY(SELECT oid FROM pg_class WHERE oid = ANY (tree) AND relkind = 'r' AND relpersistence = 'p');
+  RETURN ARRAY(SELECT DISTINCT oid FROM pg_class WHERE oid = ANY (tree) AND relkind = 'r' AND relpersistence = 'p');
 END $$;
 
 -- The columns of a relation's key, if the stream has them all.
@@ -77,7 +79,7 @@ DECLARE
   leaf regclass := path[cardinality(path)];
   -- An old snapshot may show a row that has been replaced since.
   identity "char" := (SELECT CASE WHEN relreplident = 'f' AND xmax <> '0' AND current_setting('transaction_isolation') <> 'read committed' THEN 'n'
-    ELSE relreplident END FROM pg_class WHERE oid = leaf);
+    ELSE relreplident END FROM pg_class WHERE oid = leaf ORDER BY xmax <> '0' LIMIT 1);
   key name[] := unbottle.ddl_key(leaf::oid);
   keyed bool := key IS NOT NULL AND NOT EXISTS (SELECT FROM unnest(path) above WHERE NOT key @> unbottle.ddl_partition_key(above));
   may_be_full bool := NOT EXISTS (SELECT FROM pg_attribute WHERE attrelid = leaf AND attgenerated = 'v' AND NOT attisdropped);
@@ -116,10 +118,10 @@ DECLARE
   published name[] := '{}';
   listed name[] := '{}';
 BEGIN
-  SELECT relkind, relpersistence = 'p' AS logged INTO STRICT c FROM pg_class WHERE oid = relation;
+  SELECT relkind, relpersistence = 'p' AS logged INTO STRICT c FROM pg_class WHERE oid = relation ORDER BY xmax <> '0' LIMIT 1;
   SELECT nspname, relname, EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = r.oid AND deptype = 'e')
     OR nspname = 'repack' AND EXISTS (SELECT FROM pg_extension WHERE extname = 'pg_repack') AS extension
-  INTO STRICT root FROM pg_class r JOIN pg_namespace n ON n.oid = relnamespace WHERE r.oid = path[1];
+  INTO STRICT root FROM pg_class r JOIN pg_namespace n ON n.oid = relnamespace WHERE r.oid = path[1] ORDER BY r.xmax <> '0' LIMIT 1;
   FOR p IN
     SELECT pubname, puballtables OR EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid AND prrelid = ANY (path)) AS has,
       EXISTS (SELECT FROM pg_publication_rel WHERE prpubid = b.oid AND prrelid = relation) AS lists,
@@ -155,7 +157,7 @@ BEGIN
       'columns', (SELECT jsonb_agg(jsonb_build_object('number', attnum, 'name', attname, 'type', atttypid::int8, 'modifier', atttypmod,
           'type_name', format_type(atttypid, atttypmod), 'generated', attgenerated, 'dropped', attisdropped, 'fresh', age(a.xmin) <= 0) ORDER BY attnum)
         FROM pg_attribute a WHERE attrelid = r.oid AND attnum > 0)) END
-    FROM pg_class r JOIN pg_namespace n ON n.oid = relnamespace WHERE r.oid = relation);
+    FROM pg_class r JOIN pg_namespace n ON n.oid = relnamespace WHERE r.oid = relation ORDER BY r.xmax <> '0' LIMIT 1);
 END $$;
 
 -- The tables' columns whose values are made, at any depth, of some types.
