@@ -89,11 +89,11 @@ func wantRegistered(t *testing.T, r *registry.Registry, want registry.Namespace)
 	}
 }
 
-// maintain runs Maintain, and returns a function that ends it.
+// maintain runs Maintain, and returns a function that ends it as a producer does.
 func maintain(t *testing.T, d *regwriter.Writer, current func() registry.Namespace) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
-	running.Go(func() { d.Maintain(ctx, current) })
+	running.Go(func() { d.Maintain(ctx, current); d.Withdraw(current()) })
 	stop = func() { cancel(); running.Wait() }
 	t.Cleanup(stop)
 	return stop

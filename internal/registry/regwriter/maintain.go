@@ -18,27 +18,18 @@ const (
 	withdrawTimeout = 2 * time.Second
 )
 
-// Maintain keeps the registry equal to current() until ctx ends, and then
-// withdraws the live producer. It logs failures and goes on, and never takes a
-// namespace over.
+// Maintain keeps the registry equal to current() until ctx ends. It logs failures
+// and goes on, and never takes a namespace over.
 //
 // It calls current every second with no lock held, and does nothing while that
 // has no Name. Have current return a new value before giving it to Publish, or
 // Maintain may put the old one back.
 func (w *Writer) Maintain(ctx context.Context, current func() registry.Namespace) {
 	outage := w.store.Outage("updating the registry")
-	var live registry.Namespace // the last value that had a producer
-	for {
+	for ctx.Err() == nil {
 		publishes, ns := w.publishes.Load(), current()
-		if ns.Producer != nil {
-			live = ns
-		}
-		if ctx.Err() != nil {
-			w.withdraw(context.WithoutCancel(ctx), live)
-			return
-		}
 		if ns.Name != "" {
-			err := w.write(ctx, ns.Name, func(base store.Snapshot) error {
+			err := w.write(ctx, ns.Name, func(ctx context.Context, base store.Snapshot) error {
 				if w.publishes.Load() != publishes {
 					return nil // That Publish may have had a newer value than ours.
 				}
@@ -55,14 +46,12 @@ func (w *Writer) Maintain(ctx context.Context, current func() registry.Namespace
 	}
 }
 
-// withdraw deletes the producer's node, unless it has become a successor's.
-func (w *Writer) withdraw(ctx context.Context, ns registry.Namespace) {
-	if ns.Producer == nil {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, withdrawTimeout)
+// Withdraw deletes the producer's node, unless it has become a successor's. Call it
+// once nothing else writes, also after a Publish that has failed.
+func (w *Writer) Withdraw(ns registry.Namespace) {
+	ctx, cancel := context.WithTimeout(context.Background(), withdrawTimeout)
 	defer cancel()
-	err := w.write(ctx, ns.Name, func(base store.Snapshot) error {
+	err := w.write(ctx, ns.Name, func(ctx context.Context, base store.Snapshot) error {
 		ours, err := encodeProducer(*ns.Producer)
 		if err != nil || !bytes.Equal(base.Nodes[store.Live], ours) {
 			return err

@@ -63,8 +63,7 @@ func Open(ctx context.Context, cfg registry.Config) (*Writer, error) {
 	return w, nil
 }
 
-// Close ends the connection. Let Maintain return first, so that it can withdraw
-// the producer.
+// Close ends the connection.
 func (w *Writer) Close() { w.store.Close() }
 
 // Lookup is [registry.Registry.Lookup], on a connection that lasts for the call.
@@ -85,7 +84,7 @@ func (w *Writer) Lookup(ctx context.Context, name string) (registry.Namespace, e
 // check. The Producer lapses with this Writer, or on Kafka unless Publish or
 // Maintain renews it.
 func (w *Writer) Publish(ctx context.Context, ns registry.Namespace, takeOver bool) error {
-	return w.write(ctx, ns.Name, func(base store.Snapshot) error {
+	return w.write(ctx, ns.Name, func(ctx context.Context, base store.Snapshot) error {
 		w.publishes.Add(1)
 		return w.reconcile(ctx, base, ns, takeOver)
 	})
@@ -93,11 +92,13 @@ func (w *Writer) Publish(ctx context.Context, ns registry.Namespace, takeOver bo
 
 // Remove deletes a namespace, if it is there, whoever owns it.
 func (w *Writer) Remove(ctx context.Context, name string) error {
-	return w.write(ctx, name, func(base store.Snapshot) error { return w.store.Remove(ctx, name, base) })
+	return w.write(ctx, name, func(ctx context.Context, base store.Snapshot) error {
+		return w.store.Remove(ctx, name, base)
+	})
 }
 
 // write gives change the namespace as it stands, anew after each conflict.
-func (w *Writer) write(ctx context.Context, name string, change func(base store.Snapshot) error) error {
+func (w *Writer) write(ctx context.Context, name string, change func(ctx context.Context, base store.Snapshot) error) error {
 	const maxConflicts, conflictPause = 25, 20 * time.Millisecond
 	if err := wire.CheckNamespace(name); err != nil {
 		return retry.Permanent(err)
@@ -111,7 +112,9 @@ func (w *Writer) write(ctx context.Context, name string, change func(base store.
 	for conflicts := 0; ; conflicts++ {
 		base, err := w.store.Read(ctx, name)
 		if err == nil {
-			err = change(base)
+			lingering, release := linger(ctx)
+			err = change(lingering, base)
+			release()
 		}
 		if !errors.Is(err, store.ErrConflict) || conflicts == maxConflicts {
 			return err
@@ -120,6 +123,18 @@ func (w *Writer) write(ctx context.Context, name string, change func(base store.
 			return err
 		}
 	}
+}
+
+// linger outlasts the cancellation of ctx a little. A write that was abandoned on its
+// way could land after the Withdraw that is meant to undo it.
+func linger(ctx context.Context) (lingering context.Context, release func()) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(withdrawTimeout, cancel) })
+	unbind := func() {}
+	if deadline, has := ctx.Deadline(); has {
+		lingering, unbind = context.WithDeadline(lingering, deadline)
+	}
+	return lingering, func() { unbind(); stop(); cancel() }
 }
 
 func (w *Writer) reconcile(ctx context.Context, base store.Snapshot, ns registry.Namespace, takeOver bool) error {

@@ -39,8 +39,13 @@ func New(cfg registry.Config, namespace string, brokers []string) (*Announcer, e
 	return &Announcer{namespace: namespace, brokers: brokers, log: cfg.Logger, registry: writer}, nil
 }
 
-// Close ends the connection, once Maintain has returned.
-func (a *Announcer) Close() { a.registry.Close() }
+// Close withdraws the producer and ends the connection, once Maintain has returned.
+func (a *Announcer) Close() {
+	if entry := a.entry.Load(); entry != nil {
+		a.registry.Withdraw(*entry)
+	}
+	a.registry.Close()
+}
 
 // CheckOwner refuses a namespace that another database publishes, perhaps to
 // another Kafka cluster, where the marks would not show it.
