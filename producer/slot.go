@@ -10,15 +10,15 @@ import (
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/pgsource"
-	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/producer/internal/startup"
 )
 
 // holdSlot starts the stream, once it has shown that the slot and the source's
 // history continue the marks up to from. It returns the slot's own position.
 func (s *session) holdSlot(ctx context.Context, state *wire.State, from unbottle.LSN) (*pgsource.Stream, unbottle.LSN, error) {
+	lookUp := func() (*pgsource.Slot, error) { return s.source.Slot(ctx, s.cfg.Namespace, state.Slot) }
 	check := func() (*pgsource.Slot, error) {
-		slot, err := s.source.Slot(ctx, s.cfg.Namespace, state.Slot)
+		slot, err := lookUp()
 		if err != nil {
 			return nil, err
 		}
@@ -27,9 +27,7 @@ func (s *session) holdSlot(ctx context.Context, state *wire.State, from unbottle
 	if _, err := check(); err != nil {
 		return nil, 0, err
 	}
-	stream, err := s.source.Stream(ctx, state.Slot, s.policy.Publication, func(pid uint32) error {
-		return s.checkHolder(ctx, state.Slot, pid)
-	})
+	stream, err := s.source.Stream(ctx, state.Slot, s.policy.Publication, lookUp)
 	// Only while we hold the slot can no one else move it. And if we could not take
 	// it, Postgres has several ways to say that it is gone or invalid.
 	slot, slotErr := check()
@@ -44,16 +42,8 @@ func (s *session) holdSlot(ctx context.Context, state *wire.State, from unbottle
 		stream.Close()
 		return nil, 0, startup.CannotResume("%w", err)
 	}
+	stream.ReadBacklogsInBulk(ctx, s.log)
 	return stream, slot.Confirmed, nil
-}
-
-// checkHolder tells a quiet stream from one whose connection is half open.
-func (s *session) checkHolder(ctx context.Context, name string, pid uint32) error {
-	slot, err := s.source.Slot(ctx, s.cfg.Namespace, name)
-	if err == nil && (slot == nil || slot.Holder != pid) {
-		return retry.Againf("the source has dropped the connection without a word")
-	}
-	return err
 }
 
 // dropAbandonedSlots drops what earlier epochs left, other than keep.

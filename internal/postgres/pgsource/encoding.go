@@ -30,9 +30,10 @@ func notUTF8(err error) bool { return pgdial.Code(err) == "22P05" || pgdial.Code
 // The context of an error in decoding ends in the change's position, in any language.
 var lsnInText = regexp.MustCompile(`[0-9A-F]+/[0-9A-F]+`)
 
-func explainEncoding(refusal *pgconn.PgError) error {
-	if !notUTF8(refusal) {
-		return refusal
+func explainEncoding(err error) error {
+	refusal, refused := errors.AsType[*pgconn.PgError](err)
+	if !refused || !notUTF8(refusal) {
+		return err
 	}
 	at, _ := unbottle.ParseLSN(lsnInText.FindString(refusal.Where)) // without it, no table is named
 	return &EncodingError{refusal, at}
@@ -46,7 +47,7 @@ func (s *Source) TableOf(ctx context.Context, slot, publication string, change *
 	defer cancel()
 	raw := &Source{url: s.url, values: pgdial.Settings{"client_encoding": "SQL_ASCII"}}
 	open := func() (*Stream, error) {
-		return raw.Stream(ctx, slot, publication, func(uint32) error { return errors.New("the source is silent") })
+		return raw.Stream(ctx, slot, publication, func() (*Slot, error) { return nil, errors.New("the source is silent") })
 	}
 	stream, err := open()
 	for tries := 0; pgdial.Code(err) == "55006" && tries < 20 && retry.Sleep(ctx, 100*time.Millisecond) == nil; tries++ {

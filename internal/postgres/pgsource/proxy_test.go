@@ -17,12 +17,12 @@ func TestAStreamKnowsItsProcessThroughAProxy(t *testing.T) {
 	source, err := Connect(t.Context(), pgproxy.URL(t, db.URL, pgproxy.Options{}))
 	require.NoError(t, err)
 	defer source.Close()
-	stream, err := source.Stream(t.Context(), name, "p", func(uint32) error { return nil })
+	stream, err := source.Stream(t.Context(), name, "p", func() (*Slot, error) { return source.Slot(t.Context(), namespace, name) })
 	require.NoError(t, err)
 	defer stream.Close()
 	testenv.Eventually(t, QueryTimeout, "the slot to name the stream's process", func() bool {
 		slot, err := source.Slot(t.Context(), namespace, name)
 		require.NoError(t, err)
-		return slot.Holder == stream.PID
+		return slot.Holder == stream.link.pid
 	})
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"runtime"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -19,14 +18,7 @@ const (
 	readBuffer = 256 << 10
 	// A read of less than drainedBelow has caught up with the sender.
 	drainedBelow = 8 << 10
-	remotePause  = time.Millisecond
-
-	// Over loopback the sender also pays for the delivery of each packet, which
-	// costs more than decoding. Behind a small window and a long pause, its messages
-	// pile up and leave in a few large packets. On a network, so small a window
-	// would limit the rate, and other systems' send buffers may not last the pause.
-	loopbackWindow = 32 << 10
-	loopbackPause  = 20 * time.Millisecond
+	pause        = time.Millisecond
 )
 
 // pacedSocket lets messages pile up while the stream is behind, since Postgres
@@ -34,7 +26,6 @@ const (
 type pacedSocket struct {
 	net.Conn
 	buffer          *bufio.Reader
-	pause           time.Duration
 	behind, drained bool
 }
 
@@ -45,18 +36,8 @@ func paced(dial pgconn.DialFunc) pgconn.DialFunc {
 		if err != nil {
 			return nil, err
 		}
-		p := &pacedSocket{Conn: conn, buffer: bufio.NewReaderSize(conn, readBuffer), pause: remotePause}
-		if tcp, ok := conn.(*net.TCPConn); ok && runtime.GOOS == "linux" && isLoopback(tcp.RemoteAddr()) &&
-			tcp.SetReadBuffer(loopbackWindow) == nil {
-			p.pause = loopbackPause
-		}
-		return p, nil
+		return &pacedSocket{Conn: conn, buffer: bufio.NewReaderSize(conn, readBuffer)}, nil
 	}
-}
-
-func isLoopback(address net.Addr) bool {
-	tcp, ok := address.(*net.TCPAddr)
-	return ok && tcp.IP.IsLoopback()
 }
 
 // pacedBeneath returns the socket of a connection that paced has dialled.
@@ -72,7 +53,7 @@ func (p *pacedSocket) Read(b []byte) (int, error) {
 		return p.buffer.Read(b)
 	}
 	if p.behind && p.drained {
-		time.Sleep(p.pause)
+		time.Sleep(pause)
 	}
 	n, err := p.buffer.Read(b)
 	p.drained = n+p.buffer.Buffered() < drainedBelow
