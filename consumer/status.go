@@ -27,8 +27,6 @@ type Status struct {
 	Upstream map[string][]unbottle.TableName `json:"upstream,omitempty"`
 	// SchemaChanges is set if the namespace carries DDL, and the consumer has asked for it.
 	SchemaChanges bool `json:"schema_changes,omitempty"`
-	// ChangesOnly is set if it delivers no snapshots.
-	ChangesOnly bool `json:"changes_only,omitempty"`
 
 	// Head is how far the producer has published, and HeadTime when it said so.
 	// A live producer says so at least every ten seconds.
@@ -144,8 +142,7 @@ func (c *Consumer) status() Status {
 	origin := c.origin.Load()
 	s := Status{
 		Namespace: c.config.Namespace, Slot: origin.slot, Upstream: maps.Clone(origin.upstream), SchemaChanges: origin.ddl && c.config.SchemaChanges,
-		ChangesOnly: c.config.ChangesOnly,
-		Head:        head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: at.Joining, Active: report.Watermarks != nil,
+		Head: head.To, HeadTime: head.Time, Position: at.Position, Stale: at.Stale, Joining: at.Joining, Active: report.Watermarks != nil,
 		BufferedBytes: report.BufferedBytes, SpilledBytes: report.SpilledBytes,
 		Transactions: c.progress.transactions.Load(), Changes: c.progress.changes.Load(),
 		Bytes: c.client.Bytes.Load(), Retries: c.client.Retries.Load(),

@@ -17,6 +17,8 @@ func settingsOf(source Source) consumer.Config {
 func (o MirrorOptions) validateSource(source Source) error {
 	switch c := settingsOf(source); {
 	case c.Namespace == "":
+	case c.ChangesOnly:
+		return errors.New("pgsink: a mirror needs snapshots, and its source has none: unset consumer.Config.ChangesOnly and MessagesOnly")
 	case c.OnStale == consumer.StaleWait:
 		return errors.New("pgsink: Mirror waits for stale tables by itself: leave consumer.Config.OnStale unset")
 	case c.SchemaChanges && !o.DDL:

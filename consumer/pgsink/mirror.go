@@ -62,7 +62,7 @@ type MirrorOptions struct {
 // the transaction at fault is committed by then.
 func Mirror(ctx context.Context, cfg Config, options MirrorOptions) error {
 	s, err := newSink(cfg, mirror.Settings)
-	if err = cmp.Or(err, options.validate(), options.validateNames(), options.validateSource(cfg.Source), checkHasSnapshots(ctx, cfg.Source)); err != nil {
+	if err = cmp.Or(err, options.validate(), options.validateNames(), options.validateSource(cfg.Source)); err != nil {
 		return err
 	}
 	stale := &staleSource{source: s.source, tables: newStaleTables(options.Repair), log: s.log, progress: s.progress, news: make(chan struct{}, 1)}
