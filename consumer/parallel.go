@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/describe"
 	"github.com/unbottle/unbottle/consumer/internal/schedule"
 	"github.com/unbottle/unbottle/internal/retry"
 )
@@ -132,13 +133,7 @@ type handlerError struct {
 }
 
 func (e handlerError) Error() string {
-	switch kind := e.txn.Kind(); {
-	case kind == unbottle.Merged:
-		return fmt.Sprintf("handle the commits up to %s: %v", e.txn.LSN, e.err)
-	case e.txn.XID == 0:
-		return fmt.Sprintf("handle the %s at %s: %v", kind, e.txn.LSN, e.err)
-	}
-	return fmt.Sprintf("handle the commit at %s (xid %d): %v", e.txn.LSN, e.txn.XID, e.err)
+	return "handle " + describe.Transaction(e.txn) + ": " + e.err.Error()
 }
 
 func (e handlerError) Unwrap() error { return e.err }

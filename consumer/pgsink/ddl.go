@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/describe"
 	"github.com/unbottle/unbottle/internal/format/position"
 	"github.com/unbottle/unbottle/internal/format/wire"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
@@ -40,7 +41,7 @@ func (e *ReplayError) Error() string {
 	if e.Statement == "" {
 		what = fmt.Sprintf("%q", e.Command)
 	}
-	where := describeTransaction(&unbottle.Transaction{LSN: e.LSN, XID: e.XID})
+	where := describe.Transaction(&unbottle.Transaction{LSN: e.LSN, XID: e.XID})
 	if e.Role != "" {
 		where += fmt.Sprintf(", run by %q", e.Role)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -12,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/consumer/internal/describe"
 	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -186,7 +186,7 @@ func (r *runner) handleBatch(ctx context.Context, session *sinkstate.Session, tx
 		}
 		r.suspects = len(txns)
 		if session.Conn.IsClosed() {
-			return "", retry.Againf("lost the target during a batch that begins with %s: %s", describeTransaction(txns[0]), err.Error())
+			return "", retry.Againf("lost the target during a batch that begins with %s: %s", describe.Transaction(txns[0]), err.Error())
 		}
 		r.log.Warn("a batch failed; trying its transactions one by one", "lsn", txns[0].LSN, "transactions", len(txns), "error", err)
 		r.progress.retrying(err)
@@ -211,7 +211,7 @@ func (r *runner) handle(ctx context.Context, session *sinkstate.Session, txn *un
 			return "", retry.Permanent(handlerError{txn, err})
 		}
 		if session.Conn.IsClosed() { // whatever the handler made of that
-			return "", retry.Againf("lost the target during %s: %s", describeTransaction(txn), err.Error())
+			return "", retry.Againf("lost the target during %s: %s", describe.Transaction(txn), err.Error())
 		}
 		// A rival's commit, or an operator's move, makes the failure moot.
 		if restart, err := session.Check(ctx); restart != "" || err != nil {
@@ -264,16 +264,6 @@ type handlerError struct {
 }
 
 func (e handlerError) Error() string {
-	return "handle " + describeTransaction(e.txn) + ": " + e.err.Error()
+	return "handle " + describe.Transaction(e.txn) + ": " + e.err.Error()
 }
 func (e handlerError) Unwrap() error { return e.err }
-
-func describeTransaction(txn *unbottle.Transaction) string {
-	switch kind := txn.Kind(); {
-	case kind == unbottle.Merged:
-		return fmt.Sprintf("the commits up to %s", txn.LSN)
-	case txn.XID == 0:
-		return fmt.Sprintf("the %s at %s", kind, txn.LSN)
-	}
-	return fmt.Sprintf("the commit at %s (xid %d)", txn.LSN, txn.XID)
-}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer"
+	"github.com/unbottle/unbottle/consumer/internal/describe"
 	"github.com/unbottle/unbottle/internal/postgres/mirror"
 	"github.com/unbottle/unbottle/internal/postgres/sinkstate"
 	"github.com/unbottle/unbottle/internal/retry"
@@ -49,9 +50,9 @@ func checkPosition(txn *unbottle.Transaction, last unbottle.Position) error {
 	snapshot := txn.XID == 0 && len(txn.Replaces)+len(txn.Removes)+len(txn.SchemaChanges) > 0 // it may follow a log that was rewritten
 	switch {
 	case txn.Position.IsZero():
-		return retry.Permanentf("%s has no position, so the target would get it again at each start: %s", describeTransaction(txn), remedy)
+		return retry.Permanentf("%s has no position, so the target would get it again at each start: %s", describe.Transaction(txn), remedy)
 	case !txn.Idle && !snapshot && sinkstate.SameNamespace(txn.Position, last) && txn.Position.Compare(last) <= 0:
-		return retry.Permanentf("the position of %s is not after %s, so the target could get it twice: %s", describeTransaction(txn), last.LSN(), remedy)
+		return retry.Permanentf("the position of %s is not after %s, so the target could get it twice: %s", describe.Transaction(txn), last.LSN(), remedy)
 	}
 	return nil
 }

@@ -110,7 +110,7 @@ func (s *shape) encodeColumns(l *layout, columns []int, values []unbottle.Value)
 	}
 	payload := append(make([]byte, 0, size), '{')
 	for i, column := range columns {
-		payload = append(appendString(payload, l.fields[i].Field), ':')
+		payload = append(relay.AppendString(payload, l.fields[i].Field), ':')
 		var fits bool
 		if value := values[column]; value.Kind == unbottle.Null {
 			payload = append(payload, "null"...)
@@ -160,7 +160,7 @@ func (s *shape) valuesOf(row object) ([]unbottle.Value, error) {
 func (c Config) newTopic(name string, table unbottle.TableName) *topic {
 	source := []byte(`{"version":"` + version + `","connector":"postgresql"`)
 	for _, pair := range [][2]string{{"name", c.Prefix}, {"db", c.Namespace}, {"schema", table.Schema}, {"table", table.Name}} {
-		source = appendString(append(source, `,"`+pair[0]+`":`...), pair[1])
+		source = relay.AppendString(append(source, `,"`+pair[0]+`":`...), pair[1])
 	}
 	return &topic{name: name, table: table, schemaName: strings.ReplaceAll(name, "-", "_"), source: source}
 }

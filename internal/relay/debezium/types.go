@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/relay"
 )
 
 // field is a schema as Connect's JsonConverter writes it.
@@ -139,7 +140,7 @@ var layouts = [...]string{
 func (f form) encode(dst []byte, text string) (_ []byte, fits bool) {
 	switch f {
 	case formText:
-		return appendString(dst, text), true
+		return relay.AppendString(dst, text), true
 	case formNumber: // Connect would read "NaN" and "Infinity" as zero
 		return append(dst, text...), text != "" && text[len(text)-1] >= '0' && text[len(text)-1] <= '9'
 	case formBool:
@@ -253,24 +254,4 @@ func (f form) decodeArray(raw json.RawMessage) (string, error) {
 		texts[i] = text
 	}
 	return "{" + strings.Join(texts, ",") + "}", nil
-}
-
-// appendString is json.Marshal for valid UTF-8, with bytes that no release of Go can
-// change: compaction and the comparison of rows go by them.
-func appendString(dst []byte, text string) []byte {
-	dst = append(dst, '"')
-	from := 0
-	for i := range len(text) {
-		c := text[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		dst, from = append(dst, text[from:i]...), i+1
-		if at := strings.IndexByte("\"\\\n\r\t", c); at >= 0 {
-			dst = append(dst, '\\', `"\nrt`[at])
-		} else {
-			dst = hex.AppendEncode(append(dst, `\u00`...), []byte{c})
-		}
-	}
-	return append(append(dst, text[from:]...), '"')
 }

@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/relay"
 )
 
 // mostShapes bounds the cache, which migrations would fill for ever.
@@ -33,13 +34,13 @@ func (e *Encoder) shapeOf(table *unbottle.Table) *shape {
 	s := &shape{name: table.String(), field: appendField(nil, "table", table.String())}
 	var key, columns []byte
 	for _, c := range table.Columns {
-		s.columns = append(s.columns, column{append(appendString(nil, c.Name), ':'), coderOf(c.OID)})
-		columns = append(appendField(appendString(append(separate(columns), `{"name":`...), c.Name), "type", c.Type), '}')
+		s.columns = append(s.columns, column{append(relay.AppendString(nil, c.Name), ':'), coderOf(c.OID)})
+		columns = append(appendField(relay.AppendString(append(separate(columns), `{"name":`...), c.Name), "type", c.Type), '}')
 		if c.Key {
-			key = appendString(separate(key), c.Name)
+			key = relay.AppendString(separate(key), c.Name)
 		}
 	}
-	s.json = `{"table":` + string(appendString(nil, s.name)) + `,"key":[` + string(key) + `],"full_identity":` +
+	s.json = `{"table":` + string(relay.AppendString(nil, s.name)) + `,"key":[` + string(key) + `],"full_identity":` +
 		strconv.FormatBool(table.FullIdentity) + `,"columns":[` + string(columns) + "]}"
 	if len(e.shapes) >= mostShapes {
 		clear(e.shapes)
@@ -91,7 +92,7 @@ func appendSchemaChange(b []byte, change unbottle.SchemaChange) []byte {
 }
 
 func appendEffect(b []byte, e unbottle.Effect) []byte {
-	b = appendField(appendString(append(b, `{"kind":`...), string(e.Kind)), "table", e.Table.String())
+	b = appendField(relay.AppendString(append(b, `{"kind":`...), string(e.Kind)), "table", e.Table.String())
 	if e.Other != (unbottle.TableName{}) {
 		b = appendField(b, "other", e.Other.String())
 	}
@@ -109,14 +110,14 @@ func appendEffect(b []byte, e unbottle.Effect) []byte {
 	}
 	if len(e.Bounds) > 0 {
 		b = appendList(append(b, `,"bounds":`...), e.Bounds, func(b []byte, level unbottle.PartitionBound) []byte {
-			return append(appendField(appendList(append(b, `{"columns":`...), level.Columns, appendString), "bound", level.Bound), '}')
+			return append(appendField(appendList(append(b, `{"columns":`...), level.Columns, relay.AppendString), "bound", level.Bound), '}')
 		})
 	}
 	return append(b, '}')
 }
 
 func appendNames(b []byte, names []unbottle.TableName) []byte {
-	return appendList(b, names, func(b []byte, name unbottle.TableName) []byte { return appendString(b, name.String()) })
+	return appendList(b, names, func(b []byte, name unbottle.TableName) []byte { return relay.AppendString(b, name.String()) })
 }
 
 func appendList[T any](b []byte, items []T, appendItem func([]byte, T) []byte) []byte {
@@ -132,5 +133,5 @@ func appendList[T any](b []byte, items []T, appendItem func([]byte, T) []byte) [
 
 // appendField adds to an object that has a field already.
 func appendField(b []byte, name, text string) []byte {
-	return appendString(append(append(append(b, `,"`...), name...), `":`...), text)
+	return relay.AppendString(append(append(append(b, `,"`...), name...), `":`...), text)
 }

@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgtype"
+
+	"github.com/unbottle/unbottle/internal/relay"
 )
 
 // coder appends the JSON for what Postgres prints.
@@ -25,9 +27,9 @@ func coderOf(oid uint32) coder {
 	case pgtype.Int8ArrayOID, pgtype.NumericArrayOID, pgtype.TextArrayOID, pgtype.VarcharArrayOID, pgtype.BPCharArrayOID,
 		pgtype.UUIDArrayOID, pgtype.ByteaArrayOID, pgtype.JSONArrayOID, pgtype.JSONBArrayOID, pgtype.DateArrayOID,
 		pgtype.TimeArrayOID, pgtype.TimestampArrayOID, pgtype.TimestamptzArrayOID, pgtype.IntervalArrayOID:
-		return arrayOf(appendString)
+		return arrayOf(relay.AppendString)
 	}
-	return appendString
+	return relay.AppendString
 }
 
 func appendBool(b []byte, text string) []byte { return strconv.AppendBool(b, text == "t") }
@@ -35,7 +37,7 @@ func appendBool(b []byte, text string) []byte { return strconv.AppendBool(b, tex
 func appendNumber(b []byte, text string) []byte {
 	switch text {
 	case "NaN", "Infinity", "-Infinity":
-		return appendString(b, text)
+		return relay.AppendString(b, text)
 	case "-0": // which a parser would take for the integer
 		return append(b, "-0.0"...)
 	}
@@ -45,7 +47,7 @@ func appendNumber(b []byte, text string) []byte {
 func arrayOf(element coder) coder {
 	return func(b []byte, text string) []byte {
 		if !strings.HasPrefix(text, "{") { // JSON has no place for its bounds
-			return appendString(b, text)
+			return relay.AppendString(b, text)
 		}
 		for text != "" {
 			length := 1
@@ -76,24 +78,4 @@ func arrayOf(element coder) coder {
 		}
 		return b
 	}
-}
-
-// appendString takes valid UTF-8, which is all that Postgres sends.
-func appendString(b []byte, text string) []byte {
-	const hex = "0123456789abcdef"
-	b = append(b, '"')
-	plain := 0
-	for i := range len(text) {
-		c := text[i]
-		if c >= ' ' && c != '"' && c != '\\' {
-			continue
-		}
-		b, plain = append(b, text[plain:i]...), i+1
-		if short := strings.IndexByte("\"\\\n\r\t", c); short >= 0 {
-			b = append(b, '\\', `"\nrt`[short])
-		} else {
-			b = append(b, '\\', 'u', '0', '0', hex[c>>4], hex[c&15])
-		}
-	}
-	return append(append(b, text[plain:]...), '"')
 }

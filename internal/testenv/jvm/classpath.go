@@ -9,7 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"syscall"
+
+	"github.com/unbottle/unbottle/internal/testenv/dirlock"
 )
 
 const copyDependencies = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies"
@@ -52,18 +53,12 @@ func classpath(ctx context.Context, pom []byte, beforeFetch func()) (string, err
 // resolve makes dir appear whole or not at all.
 func resolve(ctx context.Context, pom []byte, dir string) error {
 	cache := filepath.Dir(dir)
-	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return err
-	}
 	// One lock for all POMs, since Maven does not guard its own repository.
-	lock, err := os.Open(cache)
+	lock, err := dirlock.Take(cache)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", cache, err)
-	}
 	if exists(dir) {
 		return nil
 	}

@@ -12,8 +12,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"syscall"
 
+	"github.com/unbottle/unbottle/internal/testenv/dirlock"
 	"github.com/unbottle/unbottle/internal/throwaway/prereq"
 )
 
@@ -62,17 +62,11 @@ func interpreterIn(dir string) string { return filepath.Join(dir, "bin", "python
 // ensure makes dir appear whole or not at all.
 func ensure(ctx context.Context, dir string, out io.Writer) error {
 	cache := filepath.Dir(dir)
-	if err := os.MkdirAll(cache, 0o755); err != nil {
-		return err
-	}
-	lock, err := os.Open(cache)
+	lock, err := dirlock.Take(cache)
 	if err != nil {
 		return err
 	}
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return fmt.Errorf("lock %s: %w", cache, err)
-	}
 	// This also fails once the Python that it links to has been removed or upgraded.
 	if exec.CommandContext(ctx, interpreterIn(dir), "-c", "import wagtail").Run() == nil {
 		return nil

@@ -4,7 +4,6 @@ package tables
 // not its history, so snapshot marks report these for the consumers of changes only.
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/unbottle/unbottle"
@@ -71,10 +70,7 @@ func (t *Tables) accountFor(table *pgcatalog.Table) {
 // publishedSince proves that every change to a table has been sent since it was so described.
 func (t *Tables) publishedSince(table *pgcatalog.Table, was wire.Storage) bool {
 	if t.Told() {
-		return !slices.ContainsFunc(table.Leaves, func(leaf *pgcatalog.Leaf) bool {
-			before, known := was.Leaves[leaf.OID]
-			return !known || cmp.Or(before.Membership, storedLeaf(leaf).Membership) != storedLeaf(leaf).Membership
-		})
+		return !hasRepublishedLeaf(table, was)
 	}
 	was.Key, was.KeyWriter = table.Key, table.Root.KeyMadeBy // a new key loses no change
 	return missedRows(t.seen.Look, table, was) == ""

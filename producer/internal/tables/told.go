@@ -121,11 +121,7 @@ func (t *Tables) Audit(reached unbottle.LSN) {
 }
 
 func (t *Tables) audit(table *pgcatalog.Table, live wire.LiveTable) {
-	republished := func(leaf *pgcatalog.Leaf) bool {
-		was, known := live.Storage.Leaves[leaf.OID]
-		return !known || cmp.Or(was.Membership, storedLeaf(leaf).Membership) != storedLeaf(leaf).Membership
-	}
-	if !sameColumns(table.Columns, t.Live(table.Name).Source.Columns) || len(table.Leaves) != len(live.Storage.Leaves) || slices.ContainsFunc(table.Leaves, republished) {
+	if !sameColumns(table.Columns, t.Live(table.Name).Source.Columns) || len(table.Leaves) != len(live.Storage.Leaves) || hasRepublishedLeaf(table, live.Storage) {
 		t.goStale(table.Name, "its columns, partitions or publication have changed in a way that no DDL has told of")
 		return
 	}
@@ -136,6 +132,14 @@ func (t *Tables) audit(table *pgcatalog.Table, live wire.LiveTable) {
 		live.Storage.Leaves[leaf.OID] = stored
 	}
 	t.update(live)
+}
+
+// hasRepublishedLeaf reports whether a leaf has joined the table, or the publication, since it was so described.
+func hasRepublishedLeaf(table *pgcatalog.Table, was wire.Storage) bool {
+	return slices.ContainsFunc(table.Leaves, func(leaf *pgcatalog.Leaf) bool {
+		before, known := was.Leaves[leaf.OID]
+		return !known || cmp.Or(before.Membership, storedLeaf(leaf).Membership) != storedLeaf(leaf).Membership
+	})
 }
 
 // forTelling adds to a description what the effects of later DDL are worked out from.
