@@ -204,7 +204,8 @@ func (f *format) pace(ctx context.Context) error {
 	return f.report(ctx)
 }
 
-// cursorFormat has a transaction's LSN, whether it is a snapshot, and a Seq.
+// cursorFormat has a transaction's LSN, whether it is a snapshot, and a Seq. It is stored,
+// under the checkpoint's version.
 const cursorFormat = "%d %t %d"
 
 func (f *format) report(ctx context.Context) error {

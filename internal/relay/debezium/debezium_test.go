@@ -212,3 +212,20 @@ func TestGoldenBytes(t *testing.T) {
 	fmt.Fprintf(&text, "note %s\n", l.notes["public.orders"])
 	golden.Check(t, "v1/orders.txt", text.String())
 }
+
+func TestGoldenCursors(t *testing.T) {
+	l := newLab(t)
+	l.crashes = true
+	snapshot := l.snapshot(items, item(1, 1))
+	commit := l.Commit(ct.Insert(items, item(2, 2)), ct.Insert(items, item(3, 3)))
+	require.NoError(t, l.try(snapshot))
+	require.NoError(t, l.try(commit))
+	golden.Check(t, "v1/cursors.txt", strings.Join(slices.Compact(l.cursors), "\n")+"\n")
+
+	stored := strings.Split(golden.Read(t, "v1/cursors.txt"), "\n")
+	_, err := firstSeq(commit, stored[0])
+	require.ErrorContains(t, err, "part of the snapshot")
+	seq, err := firstSeq(commit, stored[len(stored)-2])
+	require.NoError(t, err)
+	require.EqualValues(t, 1, seq)
+}

@@ -46,6 +46,7 @@ type lab struct {
 	log, pending     []relay.Record
 	notes, committed map[string][]byte
 	cursor           string
+	cursors          []string // all that were reported
 	unpublished      []unbottle.TableName
 	// crashes has the format commit wherever it can, and ends its life after each commit with a record.
 	crashes bool
@@ -88,6 +89,7 @@ func (l *lab) Published(context.Context) (map[unbottle.TableName]bool, error) {
 }
 
 func (l *lab) Progress(_ context.Context, cursor string) error {
+	l.cursors = append(l.cursors, cursor)
 	crash := l.crashes && len(l.pending) > 0
 	if l.commit(cursor); crash {
 		return errCrash
