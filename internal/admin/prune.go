@@ -106,6 +106,9 @@ func (n *Namespace) readers(ctx context.Context, head *wire.Mark, state *wire.St
 	}
 	readers := []reader{{newConsumers, max(base, start)}, {openBackfills, max(foldStart(head.At, state), start)}}
 	for _, c := range consumers {
+		if c.Damage != "" {
+			return nil, fmt.Errorf("cannot tell what relay %s has yet to read: %s", c.Name, c.Damage)
+		}
 		at := position.Reveal(position.Opaque(c.Position))
 		if at.Namespace != uint64(head.Namespace) || at.Mark < start { // it must start from the snapshot anyway
 			continue

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -36,10 +37,16 @@ func (n *Namespace) relays(ctx context.Context, groups kadm.ListedGroups) (relay
 	}
 	for _, name := range n.relayNames(cluster) {
 		at, err := relaystate.Last(ctx, n.kafka, relaystate.Topic(n.name, name))
-		if err != nil {
+		relay := ConsumerStatus{Name: name, Kind: relayKind, Running: n.relayRuns(groups, name), Position: at.Position}
+		switch {
+		case errors.Is(err, relaystate.ErrDamaged):
+			relay.Damage = err.Error()
+		case err != nil:
 			return nil, fmt.Errorf("read the position of relay %s: %w", name, err)
+		case at.Version == 0 && !relay.Running: // it was refused, and has neither output nor a position
+			continue
 		}
-		relays = append(relays, ConsumerStatus{Name: name, Kind: relayKind, Running: n.relayRuns(groups, name), Position: at.Position})
+		relays = append(relays, relay)
 	}
 	return relays, nil
 }
@@ -59,7 +66,9 @@ func (n *Namespace) relayRemovals(ctx context.Context, cluster kafkaio.Cluster, 
 		}
 		own := relaystate.Topic(n.name, name)
 		saved, err := relaystate.Read(ctx, n.kafka, own, false)
-		if err != nil {
+		if errors.Is(err, relaystate.ErrDamaged) {
+			n.log.Warn("a relay's checkpoint is damaged, which does not hinder its removal", "relay", name)
+		} else if err != nil {
 			return nil, fmt.Errorf("read the topics of relay %s: %w", name, err)
 		}
 		for _, topics := range [][]string{slices.Sorted(maps.Keys(saved.Topics)), {own}} {

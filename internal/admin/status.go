@@ -91,6 +91,8 @@ type ConsumerStatus struct {
 	WaitingFor  string `json:"waiting_for,omitempty"`
 	Waiting     string `json:"waiting,omitempty"`
 	BlockingPID int    `json:"blocking_pid,omitempty"`
+	// Damage says why a relay's position cannot be read, with the remedy.
+	Damage string `json:"damage,omitempty"`
 }
 
 // Status looks at Kafka and the registry, and at the source and targets if given.
@@ -124,6 +126,10 @@ func (n *Namespace) Status(ctx context.Context, source string, targets []string)
 		return s, err
 	}
 	for _, c := range consumers {
+		if c.Damage != "" {
+			s.Consumers = append(s.Consumers, c)
+			continue
+		}
 		// A sink that has yet to load its snapshot is known only by its name.
 		if c.Position.IsZero() && (c.Name == n.name || c.Kind == relayKind) || position.Reveal(position.Opaque(c.Position)).Namespace == uint64(head.Namespace) {
 			if err := n.measureLag(ctx, &c, head, s.Head); err != nil {

@@ -70,6 +70,7 @@ func TestRelayAndTailWriteTheDocumentedFormat(t *testing.T) {
 
 	p.relayAll("--name out --topic moved").Exits(exitFailed, "give --topic as before")
 	p.relayAll("--name other").Exits(exitFailed, "that relay other did not write")
+	require.Len(t, p.status("").Consumers, 1, "a relay that was refused is not listed")
 	p.run("drop --relay other --yes").Exits(exitOK).Omits("topic out")
 	_, err = p.admin.DeleteTopic(t.Context(), "out")
 	require.NoError(t, err)
@@ -80,6 +81,20 @@ func TestRelayAndTailWriteTheDocumentedFormat(t *testing.T) {
 	p.run("drop --relay out --yes").Exits(exitOK)
 	p.relayAll("").Exits(exitOK)
 	require.Len(t, p.relayed(), 6)
+
+	stranger, err := kgo.NewClient(kgo.SeedBrokers(p.brokers))
+	require.NoError(t, err)
+	defer stranger.Close()
+	for _, value := range []string{"{}", "junk"} {
+		record := &kgo.Record{Topic: state.Topic(p.name, "out"), Key: []byte("checkpoint"), Value: []byte(value)}
+		require.NoError(t, stranger.ProduceSync(t.Context(), record).FirstErr())
+		require.Contains(t, p.status("").Consumers[0].Damage, "a damaged checkpoint")
+	}
+	p.run("status").Exits(exitOK, "out is DAMAGED", "public.orders")
+	p.run("prune").Exits(exitFailed, "cannot tell what relay out has yet to read")
+	p.relayAll("").Exits(exitFailed, "a damaged checkpoint", "unbottle drop --relay")
+	p.run("drop --relay out --yes").Exits(exitOK, "checkpoint is damaged", "topic out of relay out")
+	require.Empty(t, p.status("").Consumers)
 }
 
 func TestRelayKilledWithinASnapshotRepeatsAndLosesNothing(t *testing.T) {

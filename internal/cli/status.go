@@ -102,6 +102,8 @@ func printStatus(w io.Writer, s admin.Status) error {
 		behind := formatSeconds(c.LagSeconds)
 		if c.Expired {
 			behind = "EXPIRED"
+		} else if c.Damage != "" {
+			behind = "DAMAGED"
 		}
 		consumers = append(consumers, []string{c.Name, c.Kind, yesOrNo(c.Running), c.LSN.String(), formatBytes(c.LagBytes), behind})
 	}
@@ -112,7 +114,7 @@ func printStatus(w io.Writer, s admin.Status) error {
 		leftOut = append(leftOut, []string{t.String(), t.Reason})
 	}
 	err := printSection(w, consumers, len(consumers), "CONSUMER", "KIND", "RUNNING", "LSN", "LAG", "BEHIND")
-	printWaits(w, s.Consumers)
+	printTroubles(w, s.Consumers)
 	return cmp.Or(err,
 		printSection(w, stalled, shownBackfills, "STALLED", "WHY"),
 		printSection(w, backfillRows(s.Backfills), shownBackfills, "BACKFILL", "CAUSE", "PROGRESS"),
@@ -219,10 +221,13 @@ func tableRows(tables []admin.TableStatus) [][]string {
 	return append(stale, others...)
 }
 
-func printWaits(w io.Writer, consumers []admin.ConsumerStatus) {
+func printTroubles(w io.Writer, consumers []admin.ConsumerStatus) {
 	for _, c := range consumers {
 		if c.Waiting != "" {
 			fmt.Fprintf(w, "%s WAITS for %s\n", printable(c.Name), printable(c.Waiting))
+		}
+		if c.Damage != "" {
+			fmt.Fprintf(w, "%s is DAMAGED: %s\n", printable(c.Name), printable(c.Damage))
 		}
 	}
 }

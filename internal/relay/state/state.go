@@ -5,6 +5,7 @@ package state
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"regexp"
 	"strings"
@@ -24,6 +25,9 @@ const (
 	topicPrefix   = "topic/"
 	notePrefix    = "note/"
 )
+
+// ErrDamaged means that a relay's last checkpoint cannot be read.
+var ErrDamaged = errors.New("a damaged checkpoint")
 
 // The longest namespace and the longest name fit Kafka's 249 characters.
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9._-]{1,140}$`)
@@ -98,13 +102,15 @@ type State struct {
 	Checkpoint Checkpoint
 	Topics     map[string]Claim
 	Notes      map[string][]byte
+
+	damage error // of the last checkpoint
 }
 
 // New returns the state of a relay that has not begun.
 func New() *State { return &State{Topics: map[string]Claim{}, Notes: map[string][]byte{}} }
 
-// Add takes the topic's next record.
-func (s *State) Add(record *kgo.Record) error {
+// add takes the topic's next record.
+func (s *State) add(record *kgo.Record) error {
 	key := string(record.Key)
 	if output, ok := strings.CutPrefix(key, topicPrefix); ok {
 		var claim Claim
@@ -115,19 +121,24 @@ func (s *State) Add(record *kgo.Record) error {
 			delete(s.Notes, note)
 		}
 	} else if key == checkpointKey {
-		s.Checkpoint = Checkpoint{}
+		s.Checkpoint, s.damage = Checkpoint{}, nil
 		err := json.Unmarshal(record.Value, &s.Checkpoint)
 		if s.Checkpoint.Version > version {
 			return retry.Permanentf("topic %s was written by a later release of unbottle: upgrade this one", record.Topic)
 		}
+		if err == nil && s.Checkpoint.Version < 1 { // or it would pass for a relay that has not begun
+			err = errors.New("it has no version")
+		}
 		if err != nil {
-			return retry.Permanentf("topic %s has a damaged checkpoint at offset %d: %w; let only the relay write to it", record.Topic, record.Offset, err)
+			s.damage = retry.Permanentf("topic %s has %w at offset %d: %w; start the relay over with `unbottle drop --relay`, "+
+				"and let only the relay write to that topic", record.Topic, ErrDamaged, record.Offset, err)
 		}
 	}
 	return nil
 }
 
 // Read returns what is committed. With await, that includes every transaction that has begun.
+// With [ErrDamaged] it still returns the topics and the notes.
 func Read(ctx context.Context, client *kafkaio.Client, topic string, await bool) (*State, error) {
 	start, end, err := client.Bounds(ctx, kafkaio.Partition{Topic: topic})
 	if err != nil {
@@ -136,7 +147,8 @@ func Read(ctx context.Context, client *kafkaio.Client, topic string, await bool)
 	return read(ctx, client, topic, start, end, await)
 }
 
-// Last returns the last committed checkpoint, reading little more than that.
+// Last returns the last committed checkpoint, reading little more than that. Its Version is zero
+// if there is none.
 func Last(ctx context.Context, client *kafkaio.Client, topic string) (Checkpoint, error) {
 	start, end, err := client.Bounds(ctx, kafkaio.Partition{Topic: topic})
 	for back := int64(16); err == nil; back *= 16 {
@@ -152,11 +164,11 @@ func read(ctx context.Context, client *kafkaio.Client, topic string, from, to in
 	s := New()
 	for record, err := range client.Committed(ctx, kafkaio.Partition{Topic: topic}, from, to, await) {
 		if err == nil {
-			err = s.Add(record)
+			err = s.add(record)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	return s, nil
+	return s, s.damage
 }
