@@ -9,6 +9,7 @@ RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /out/u
       -ldflags "-s -w -X github.com/unbottle/unbottle/internal/cli.version=$VERSION" ./cmd/unbottle \
  && mkdir -m 1777 /out/tmp
 
+# There is no pg_dump here, which `produce --ddl` needs: see "Containers" in docs/operations.md.
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build --chown=65532:65532 /out/ /

@@ -43,9 +43,10 @@ func (c *Config) report(ctx context.Context, gap *unbottle.GapError) error {
 }
 
 // refusedGap is OnGap's error, which Resnapshot must not take for one of the stream.
-type refusedGap struct{ error }
+type refusedGap struct{ err error }
 
-func (e refusedGap) Unwrap() error { return e.error }
+func (e refusedGap) Error() string { return e.err.Error() }
+func (e refusedGap) Unwrap() error { return e.err }
 
 // reportSkip reports that all which is subscribed to is missing in a range.
 func (c *Config) reportSkip(ctx context.Context, from, to unbottle.LSN, reason string) error {

@@ -12,7 +12,8 @@ import (
 )
 
 // Source yields transactions. A *consumer.Consumer is one, and package
-// consumertest makes one for tests.
+// consumertest makes one for tests. One that wraps a consumer should embed it, so that
+// the sink can still check the consumer's settings, and where its rows came from.
 type Source interface {
 	// Follow yields the transactions after from, or from the source's own start if
 	// that is zero, and Idle ones that report progress. Its errors are final. It is
@@ -27,7 +28,8 @@ type Config struct {
 	// Target is the database's URL or keyword string, as libpq reads them.
 	Target string
 	// Name identifies the sink's position among those in the target.
-	Name   string
+	Name string
+	// Source is what to read. It must not be a consumer with a Group.
 	Source Source
 
 	// Until, unless zero, makes the sink return nil once the snapshot and every

@@ -20,8 +20,8 @@ func (a *app) demoCommand() *cobra.Command {
 		Short: "Show the whole round trip on throwaway servers",
 		Long: `Runs a shop on a throwaway Postgres, and copies it through Kafka twice: by a
 consumer per topic, and by unbottle. One query reads both copies throughout, and
-counts how often each is in a state that the shop never had. Midway the
-shop is migrated, and the statements arrive in unbottle's copy, which began empty.
+counts how often each is in a state that the shop never had. Midway the shop is
+migrated, and the statements arrive in unbottle's copy, which began empty.
 
 If Postgres is not installed, it prints the line that installs it. It removes its
 servers, topics and registry entry when it ends, also on Ctrl-C.`,

@@ -111,7 +111,7 @@ Start several with the same flags for failover: one works and the others wait.`,
 	flags.Var((*list)(&cfg.Messages), "messages", "carry the transactional pg_logical_emit_message calls with these `prefixes`")
 	flags.BoolVar(&printSQL, "print-sql", false, "with --ddl, print the SQL with which an administrator installs the triggers, and exit")
 	flags.StringVar((*string)(&cfg.OnRewrite), "on-rewrite", string(producer.RewriteCopy),
-		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table), warn, or event (the default with --ddl)")
+		"`policy` when a migration changes rows without logging them: copy (take a snapshot of the table), warn, or event, which needs --ddl and is the default there")
 	flags.BoolVar(&cfg.Reseed, "reseed", false, "if the stream cannot resume (lost slot, restored source, a row that cannot be carried), start over with a snapshot of every table")
 	layoutFlag(flags, &cfg.Layout)
 	topicFlags(flags, &topics, &maxRowBytes)

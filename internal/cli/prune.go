@@ -20,9 +20,9 @@ func (a *app) pruneCommand() *cobra.Command {
 		Short: "Delete the topics of tables that are gone",
 		Long: `Deletes the topics of tables that the namespace no longer publishes. Without
 --yes it only shows what it would delete. It keeps a topic that the newest
-snapshot, an open backfill, a consumer group or a sink in a --target still needs.
-It cannot see other consumers. A running producer stands by while topics are
-deleted.
+snapshot, an open backfill, a consumer group, a relay or a sink in a --target
+still needs. It cannot see other consumers. A running producer stands by while
+topics are deleted.
 
 It also lists the tables that are left over in the targets, and leaves them there.`,
 		Example: `  unbottle prune --registry zk://zk1:2181 --namespace shop --target postgres://db2/shop

@@ -40,8 +40,12 @@ func (a *app) relayCommand() *cobra.Command {
 		Long: `Writes a namespace's transactions to topics that any Kafka client can read with
 isolation.level=read_committed. The relay's position commits together with them.
 
+The format transactions is one topic of JSON with whole transactions. The format
+debezium is a topic for each table, for Flink and Kafka Connect: it keeps tables
+correct, but not transactions whole, and needs REPLICA IDENTITY FULL.
+
 Start several with the same flags for failover: one works and the others wait.`,
-		Example: `  unbottle relay --registry zk://zk1:2181 --namespace shop --format transactions --topic shop-transactions
+		Example: `  unbottle relay --registry zk://zk1:2181 --namespace shop --format transactions --topic shop.transactions
   unbottle relay ... --format debezium --topic shop-tables`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			err := r.run(command.Context(), a)

@@ -1,5 +1,5 @@
-// Package sequences copies the state of sequences, which the stream does not
-// carry, from a source to its mirror.
+// Package sequences copies the state of sequences from a source to its mirror. The stream
+// carries only samples of it, and only with DDL.
 //
 // The caller owes a source whose sequences are no longer in use, or a margin for
 // the values that it may yet hand out.
