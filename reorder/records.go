@@ -33,12 +33,12 @@ type records struct {
 	firstOffset int64
 
 	inMemory []Record
+	room     [4]Record // for inMemory, which spares most transactions an allocation
 	memory   int64
 	onDisk   *spillFile // nil until some have been spilled
 }
 
-// add keeps a record. total is how many to expect, or zero.
-func (r *records) add(record Record, size int, total int64) error {
+func (r *records) add(record Record, size int) error {
 	if r.stage != held {
 		return fmt.Errorf("%w: the transaction at %s has been released or closed", ErrLate, r.lsn)
 	}
@@ -47,10 +47,13 @@ func (r *records) add(record Record, size int, total int64) error {
 	}
 	if r.count == 0 {
 		r.firstOrigin, r.firstOffset = record.Origin, record.Offset
-		r.inMemory = make([]Record, 0, min(max(total, 1), 8))
+		r.inMemory = r.room[:0]
 	}
 	r.count++
 	r.inMemory = append(r.inMemory, record)
+	if len(r.inMemory) == len(r.room)+1 { // so that bodies can be freed once they are spilled
+		clear(r.room[:])
+	}
 	r.charge(int64(size) + recordOverhead)
 	if limit := r.budget.config.MemoryBytes; r.budget.memory > limit && r.memory >= limit/4 {
 		return r.spill()
@@ -137,6 +140,7 @@ func (r *records) close() {
 	r.stage = closed
 	r.charge(-r.memory)
 	r.inMemory = nil
+	clear(r.room[:])
 	if r.onDisk != nil {
 		r.budget.spilled -= r.onDisk.size()
 		r.onDisk.close()

@@ -49,15 +49,11 @@ type Config struct {
 // Buffer holds the transactions that have not been released. Make one with
 // [New]. H is the type of [Transaction.Header].
 type Buffer[H any] struct {
-	tree     *btree.BTreeG[node[H]]
-	byLSN    map[unbottle.LSN]*Transaction[H] // quicker than the tree, for each record
-	earliest unbottle.LSN                     // that can still be released in order
+	tree     *btree.BTreeG[unbottle.LSN] // without pointers, which would be slow to move during a collection
+	byLSN    map[unbottle.LSN]*Transaction[H]
+	oldest   *Transaction[H]
+	earliest unbottle.LSN // that can still be released in order
 	budget   budget
-}
-
-type node[H any] struct {
-	lsn unbottle.LSN
-	txn *Transaction[H]
 }
 
 // budget is what a Buffer's transactions share.
@@ -70,7 +66,7 @@ type budget struct {
 func New[H any](config Config) *Buffer[H] {
 	config.MemoryBytes = cmp.Or(config.MemoryBytes, defaultMemoryBytes)
 	return &Buffer[H]{
-		tree:   btree.NewG(32, func(a, b node[H]) bool { return a.lsn < b.lsn }),
+		tree:   btree.NewOrderedG[unbottle.LSN](32),
 		byLSN:  map[unbottle.LSN]*Transaction[H]{},
 		budget: budget{config: config},
 	}
@@ -89,15 +85,15 @@ func (b *Buffer[H]) Hold(lsn unbottle.LSN) (*Transaction[H], error) {
 	t := &Transaction[H]{records: records{lsn: lsn, budget: &b.budget}}
 	t.records.charge(transactionOverhead)
 	b.byLSN[lsn] = t
-	b.tree.ReplaceOrInsert(node[H]{lsn, t})
+	b.tree.ReplaceOrInsert(lsn)
+	if b.oldest == nil || lsn < b.oldest.LSN() {
+		b.oldest = t
+	}
 	return t, nil
 }
 
 // Oldest returns the transaction that will be released next, or nil.
-func (b *Buffer[H]) Oldest() *Transaction[H] {
-	oldest, _ := b.tree.Min()
-	return oldest.txn
-}
+func (b *Buffer[H]) Oldest() *Transaction[H] { return b.oldest }
 
 // Release removes and returns the oldest transaction if it committed below the
 // frontier, and otherwise returns nil. The caller must close it.
@@ -113,7 +109,9 @@ func (b *Buffer[H]) Release(frontier unbottle.LSN) (*Transaction[H], error) {
 		return nil, err
 	}
 	b.tree.DeleteMin()
+	next, _ := b.tree.Min()
 	delete(b.byLSN, t.LSN())
+	b.oldest = b.byLSN[next] // nil if none is left, since zero has been released
 	b.earliest = t.LSN() + 1
 	return t, nil
 }
@@ -128,5 +126,6 @@ func (b *Buffer[H]) Close() {
 		t.Close()
 	}
 	b.tree.Clear(false)
+	b.oldest = nil
 	clear(b.byLSN)
 }

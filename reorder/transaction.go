@@ -52,7 +52,7 @@ func (t *Transaction[H]) Len() int64 { return t.records.count }
 // the budget: len(record.Body), or more if Body keeps a larger allocation alive.
 // Moving to disk may fail, or reveal a [*CountError].
 func (t *Transaction[H]) Add(record Record, size int) error {
-	return t.records.add(record, size, t.Total)
+	return t.records.add(record, size)
 }
 
 // Records yields a released transaction's records by Seq. Each Body is valid

@@ -114,7 +114,7 @@ func (s *site) readPartition(p kafkaio.Partition) (stored []storedRecord) {
 		records, err := batch.AppendRecords(nil)
 		require.NoError(s.t, err)
 		for _, r := range records {
-			stored = append(stored, storedRecord{r.Key, r.Value, r.Timestamp.UTC()})
+			stored = append(stored, storedRecord{r.Key, r.Value, r.Time().UTC()})
 		}
 	}
 	require.Len(s.t, stored, int(answers[0].End))

@@ -77,6 +77,8 @@ type Assembler struct {
 	watermarks *watermark.Tracker
 	buffer     *reorder.Buffer[Commit]
 
+	lastCount, lastMessages lastCount
+
 	current *wire.Mark // the last whose delivery has begun
 	point   Point      // the last that was handed out
 	// resuming and restarting are what the next call of Next does first: report the
@@ -200,16 +202,16 @@ func (a *Assembler) AddRecord(record *runs.Record) error {
 		return err
 	}
 	if txn.Len() == 0 {
-		txn.Header.begin(record, a.subscription)
+		txn.Header.begin(record, a.subscription, &a.lastCount)
 		txn.Header.joining = a.joining[record.Mark]
 		if a.subscription.AllTables() && !a.subscription.Sharded() {
 			txn.Total = stamp.Total
 			if !a.subscription.WantsMessages() {
-				txn.Total -= stamp.Counts.Of(wire.MessagesLabel)
+				txn.Total -= a.lastMessages.of(wire.MessagesLabel, stamp.Counts)
 			}
 		}
 	}
-	if err := txn.Header.count(record); err != nil {
+	if err := txn.Header.count(record, &a.lastCount); err != nil {
 		return err
 	}
 	return txn.Add(reorder.Record{Seq: stamp.Seq, Origin: record.Origin, Offset: record.Offset, Body: record.Body}, record.Size)

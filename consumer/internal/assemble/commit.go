@@ -1,9 +1,8 @@
 package assemble
 
 import (
+	"bytes"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/unbottle/unbottle"
@@ -24,8 +23,9 @@ type Commit struct {
 	offset int64
 	time   int64 // microseconds since 1970
 	total  int64
-	tables []tally  // sorted by table
-	room   [4]tally // for tables, which spares most transactions an allocation
+	tables []tally
+	room   [4]tally       // for tables, which spares most transactions an allocation
+	places map[string]int // in tables, of those past the first few
 
 	joining map[string]bool // the tables whose records are counted, but not delivered
 	visible bool            // some record is of another table
@@ -45,7 +45,7 @@ func (c *Commit) Time() time.Time { return time.UnixMicro(c.time).UTC() }
 // TimeOf is the same for a mark's commit.
 func TimeOf(commit wire.Commit) time.Time { return time.UnixMicro(commit.Time).UTC() }
 
-func (c *Commit) begin(first *runs.Record, subscription *subscription.Subscription) {
+func (c *Commit) begin(first *runs.Record, subscription *subscription.Subscription, counts *lastCount) {
 	stamp := &first.Stamp
 	c.XID = stamp.XID
 	c.origin, c.offset = first.Origin, first.Offset
@@ -62,29 +62,56 @@ func (c *Commit) begin(first *runs.Record, subscription *subscription.Subscripti
 			table := r.Bytes()
 			r.Long()
 			if subscription.Names(table) {
-				c.tally(string(table), stamp.Counts)
+				c.tally(string(table), stamp.Counts, counts)
 			}
 		}
 	}
 }
 
-func (c *Commit) count(record *runs.Record) error {
+func (c *Commit) count(record *runs.Record, counts *lastCount) error {
 	stamp := &record.Stamp
 	if stamp.XID != c.XID || stamp.Total != c.total || stamp.Seq >= stamp.Total {
 		return &reorder.CountError{LSN: stamp.CommitLSN, Origin: record.Origin, Offset: record.Offset, Reason: "has a record whose stamp does not fit it"}
 	}
-	c.tally(record.Table, stamp.Counts).got++
+	c.tally(record.Table, stamp.Counts, counts).got++
 	c.visible = c.visible || !record.Hidden && !c.Hides(record.Table)
 	c.HasMessages = c.HasMessages || !record.Hidden && record.Table == wire.MessagesLabel
 	return nil
 }
 
-func (c *Commit) tally(table string, stamped wire.Counts) *tally {
-	i, ok := slices.BinarySearchFunc(c.tables, table, func(t tally, table string) int { return strings.Compare(t.table, table) })
-	if !ok {
-		c.tables = slices.Insert(c.tables, i, tally{table: table, want: stamped.Of(table)})
+func (c *Commit) tally(table string, stamped wire.Counts, counts *lastCount) *tally {
+	const few = 16
+	if i, found := c.places[table]; found {
+		return &c.tables[i]
 	}
+	for i := range min(len(c.tables), few) {
+		if c.tables[i].table == table {
+			return &c.tables[i]
+		}
+	}
+	i := len(c.tables)
+	if i == few {
+		c.places = map[string]int{}
+	}
+	if i >= few {
+		c.places[table] = i
+	}
+	c.tables = append(c.tables, tally{table: table, want: counts.of(table, stamped)})
 	return &c.tables[i]
+}
+
+// lastCount spares parsing the counts of one transaction after another of the same shape.
+type lastCount struct {
+	table   string
+	stamped wire.Counts
+	records int64
+}
+
+func (l *lastCount) of(table string, stamped wire.Counts) int64 {
+	if table != l.table || !bytes.Equal(stamped, l.stamped) {
+		*l = lastCount{table, append(l.stamped[:0], stamped...), stamped.Of(table)}
+	}
+	return l.records
 }
 
 // check compares each table's records with its count, which for a shard is only

@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"context"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/format/rowcodec"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 )
 
 // Reader reads records for one stream, over one Conn. It is not safe for
@@ -50,10 +49,10 @@ func (r *Reader) EachRecord(ctx context.Context, part Part, visit func(*runs.Rec
 	record.Mark = part.Mark
 	record.Partition = part.Partition
 	read := 0
+	var parsed wire.Record
 	for i := range raws {
 		raw := &raws[i]
-		parsed, err := part.parse(raw)
-		if err != nil {
+		if err := part.parse(raw, &parsed); err != nil {
 			return err
 		}
 		origin, err := r.fetchOrigin(ctx, part.Partition, raw.Offset, parsed.Prefix)
@@ -107,16 +106,17 @@ func (r *Reader) hides(part *Part, origin *Origin, offset int64, body []byte) (b
 }
 
 // unpacker is room for one batch's records.
-type unpacker []kgo.Record
+type unpacker []kafkaio.Record
 
 // unpack decompresses a part. Its records are overwritten by the next call, but
 // not their keys and values. wholeBatch says that nothing else shares their memory.
-func (u *unpacker) unpack(p Part) (records []kgo.Record, wholeBatch bool, err error) {
-	clear(*u) // they would pin the last batch
-	*u, err = p.batch.AppendRecords((*u)[:0])
+func (u *unpacker) unpack(p Part) (records []kafkaio.Record, wholeBatch bool, err error) {
+	last := *u
+	*u, err = p.batch.AppendRecords(last[:0])
 	if err != nil {
 		return nil, false, err
 	}
+	clear(last[min(len(*u), len(last)):]) // they would pin the last batch
 	records = *u
 	for len(records) > 0 && records[0].Offset < p.First {
 		records = records[1:]
@@ -131,10 +131,9 @@ func (u *unpacker) unpack(p Part) (records []kgo.Record, wholeBatch bool, err er
 }
 
 // parse checks that a record of the part is what its mark says.
-func (p *Part) parse(raw *kgo.Record) (wire.Record, error) {
-	record, err := wire.ParseRecord(raw.Value)
-	if err != nil {
-		return record, runs.Loss(p.Partition, raw.Offset, "%v", err)
+func (p *Part) parse(raw *kafkaio.Record, record *wire.Record) error {
+	if err := record.Parse(raw.Value); err != nil {
+		return runs.Loss(p.Partition, raw.Offset, "%v", err)
 	}
 	stamp, mark := &record.Stamp, p.Mark
 	inRange := mark.From <= stamp.CommitLSN && stamp.CommitLSN < mark.To
@@ -142,8 +141,8 @@ func (p *Part) parse(raw *kgo.Record) (wire.Record, error) {
 		inRange = stamp.CommitLSN == mark.To && stamp.Total == 0
 	}
 	if stamp.Epoch != mark.Epoch || !inRange {
-		return record, runs.Loss(p.Partition, raw.Offset, "the record is of epoch %d and the commit at %s, "+
+		return runs.Loss(p.Partition, raw.Offset, "the record is of epoch %d and the commit at %s, "+
 			"but its mark is of epoch %d and covers %s to %s", stamp.Epoch, stamp.CommitLSN, mark.Epoch, mark.From, mark.To)
 	}
-	return record, nil
+	return nil
 }

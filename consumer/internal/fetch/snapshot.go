@@ -4,11 +4,10 @@ import (
 	"context"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kgo"
-
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/consumer/internal/runs"
 	"github.com/unbottle/unbottle/internal/format/wire"
+	"github.com/unbottle/unbottle/internal/kafka/kafkaio"
 	"github.com/unbottle/unbottle/internal/kway"
 	"github.com/unbottle/unbottle/watermark"
 )
@@ -75,7 +74,7 @@ type cursor struct {
 
 	part     Part
 	unpacker unpacker
-	records  []kgo.Record // the rest of the part, from the current row on
+	records  []kafkaio.Record // the rest of the part, from the current row on
 	row      wire.Record
 
 	fetchedSize, unpackedSize int64
@@ -135,7 +134,7 @@ func (r *Reader) advance(ctx context.Context, c *cursor) (more bool, err error) 
 		}
 		r.client.Bytes.Add(c.unpackedSize)
 	}
-	c.row, err = c.part.parse(&c.records[0])
+	err = c.part.parse(&c.records[0], &c.row)
 	return err == nil, err
 }
 

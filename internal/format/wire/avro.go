@@ -22,18 +22,24 @@ func NewReader(b []byte) Reader { return Reader{data: b} }
 
 // Long reads an Avro int or long.
 func (r *Reader) Long() int64 {
+	if at := r.at; at < len(r.data) && r.data[at] < 0x80 {
+		r.at++
+		return unzigzag(uint64(r.data[at]))
+	}
 	var zigzag uint64
 	for at, shift := r.at, uint(0); at < len(r.data) && shift < 64; at, shift = at+1, shift+7 {
 		b := r.data[at]
 		zigzag |= uint64(b&0x7f) << (shift & 63)
 		if b < 0x80 && (shift < 63 || b <= 1) {
 			r.at = at + 1
-			return int64(zigzag>>1) ^ -int64(zigzag&1)
+			return unzigzag(zigzag)
 		}
 	}
 	r.Fail()
 	return 0
 }
+
+func unzigzag(n uint64) int64 { return int64(n>>1) ^ -int64(n&1) }
 
 // Fixed returns the next n bytes, which alias the input, or nil on failure.
 func (r *Reader) Fixed(n int64) []byte {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -86,26 +87,36 @@ type Record struct {
 }
 
 // ParseRecord splits a value. It needs no schema.
-func ParseRecord(value []byte) (Record, error) {
-	prefix, rest, err := CutPrefix(value)
-	if err != nil {
+func ParseRecord(value []byte) (record Record, err error) {
+	if err := record.Parse(value); err != nil {
 		return Record{}, err
 	}
-	r := NewReader(rest)
-	stamp := Stamp{
-		Epoch: r.Long(), XID: uint32(r.Long()), CommitLSN: unbottle.LSN(r.Long()),
-		CommitTime: r.Long(), Seq: r.Long(), Total: r.Long(),
+	return record, nil
+}
+
+// Parse is ParseRecord for one value after another. The last one must not have been overwritten.
+func (record *Record) Parse(value []byte) error {
+	prefix, rest, err := CutPrefix(value)
+	if err != nil {
+		return err
 	}
+	r, stamp := NewReader(rest), &record.Stamp
+	stamp.Epoch, stamp.XID, stamp.CommitLSN = r.Long(), uint32(r.Long()), unbottle.LSN(r.Long())
+	stamp.CommitTime, stamp.Seq, stamp.Total = r.Long(), r.Long(), r.Long()
 	counts := r.Rest()
-	for n := r.Block(); n > 0; n = r.Block() {
-		for range n {
-			r.Bytes()
-			r.Long()
+	if len(stamp.Counts) > 0 && bytes.HasPrefix(counts, stamp.Counts) { // as they mostly are
+		r.Fixed(int64(len(stamp.Counts)))
+	} else {
+		for n := r.Block(); n > 0; n = r.Block() {
+			for range n {
+				r.Bytes()
+				r.Long()
+			}
 		}
 	}
 	if r.Err() != nil || stamp.Seq < 0 || stamp.Total < 0 {
-		return Record{}, fmt.Errorf("%w: its stamp is cut short or out of range", ErrMalformed)
+		return fmt.Errorf("%w: its stamp is cut short or out of range", ErrMalformed)
 	}
-	stamp.Counts = counts[:len(counts)-len(r.Rest())]
-	return Record{Prefix: prefix, Stamp: stamp, Body: r.Rest()}, nil
+	record.Prefix, stamp.Counts, record.Body = prefix, counts[:len(counts)-len(r.Rest())], r.Rest()
+	return nil
 }

@@ -50,6 +50,16 @@ func (f *Fetched) Batches() iter.Seq[Batch] {
 	}
 }
 
+// Record is a third the size of a kgo.Record, which counts when millions pass.
+type Record struct {
+	Offset     int64
+	Key, Value []byte
+	millis     int64
+}
+
+// Time returns the record's timestamp.
+func (r *Record) Time() time.Time { return time.UnixMilli(r.millis) }
+
 // Size is the bytes that the batch takes as it is.
 func (b Batch) Size() int { return len(b.raw) }
 
@@ -59,7 +69,7 @@ func (b Batch) Size() int { return len(b.raw) }
 //
 // kgo.ProcessFetchPartition does the same, but allocating its records took a third
 // of a consumer's time; here the caller reuses them.
-func (b Batch) AppendRecords(records []kgo.Record) ([]kgo.Record, error) {
+func (b Batch) AppendRecords(records []Record) ([]Record, error) {
 	const logAppendTime, control = 0x08, 0x20
 	header, data, err := b.open()
 	r := wire.NewReader(data) // Kafka's varints are Avro's
@@ -72,7 +82,7 @@ func (b Batch) AppendRecords(records []kgo.Record) ([]kgo.Record, error) {
 			millis = header.MaxTimestamp
 		}
 		if err = fields.Err(); offset >= b.First {
-			records = append(records, kgo.Record{Offset: offset, Key: key, Value: value, Timestamp: time.UnixMilli(millis)})
+			records = append(records, Record{offset, key, value, millis})
 		}
 	}
 	if err != nil {

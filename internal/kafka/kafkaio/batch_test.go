@@ -73,7 +73,7 @@ func TestBatchesOfEveryCodec(t *testing.T) {
 		}
 		for i, want := range sampleRecords()[1:] {
 			if got := records[i]; got.Offset != int64(i+1) || !bytes.Equal(got.Key, want.Key) || !bytes.Equal(got.Value, want.Value) ||
-				(got.Value == nil) != (want.Value == nil) || !got.Timestamp.Equal(want.Timestamp) {
+				(got.Value == nil) != (want.Value == nil) || !got.Time().Equal(want.Timestamp) {
 				t.Errorf("%v: record %d is %+v", codec, i+1, got)
 			}
 		}

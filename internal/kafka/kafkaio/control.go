@@ -24,8 +24,8 @@ func (c *Client) Read(ctx context.Context, topic string, from int64, wait time.D
 		if err != nil {
 			return nil, from, err
 		}
-		for i := range more {
-			records = append(records, &more[i])
+		for _, r := range more {
+			records = append(records, &kgo.Record{Offset: r.Offset, Key: r.Key, Value: r.Value, Timestamp: r.Time()})
 		}
 		next = batch.Last + 1
 	}

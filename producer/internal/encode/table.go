@@ -26,7 +26,7 @@ type Destination struct {
 	MaxRowBytes, MaxRecordBytes int
 }
 
-// Table is one version of a table, ready to be encoded.
+// Table is one version of a table, ready to be encoded. It is not safe for concurrent use.
 type Table struct {
 	Destination
 	codec *rowcodec.Encoder
@@ -37,6 +37,8 @@ type Table struct {
 	// mask is nil unless columns are hidden. sourceKey is key in the rows that it is given.
 	mask      *mask
 	sourceKey []int
+	number    int        // in the last Transaction that used it
+	keyed     kgo.Record // for partitionOf, which would allocate one
 }
 
 // NewTable takes the table that codec was made for.
@@ -58,7 +60,10 @@ var hashKey = kgo.StickyKeyPartitioner(nil).ForTopic("")
 // partitionOf hashes a key without its framing, so that a key keeps its
 // partition when its schema changes, and equal keys of two tables share one.
 func (t *Table) partitionOf(key []byte) int32 {
-	return int32(hashKey.Partition(&kgo.Record{Key: key}, int(t.Partitions)))
+	t.keyed.Key = key
+	partition := hashKey.Partition(&t.keyed, int(t.Partitions))
+	t.keyed.Key = nil
+	return int32(partition)
 }
 
 // rowBytes is a row's size as its user would count it.

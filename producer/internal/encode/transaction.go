@@ -22,11 +22,10 @@ type Transaction struct {
 	spillDir string
 	onSpill  func(bytes int64)
 
-	total   int64
-	counts  []wire.TableCount
-	tables  []usedTable
-	numbers map[*Table]int // in tables
-	places  map[string]int // in counts, by label, which a table's versions share
+	total  int64
+	counts []wire.TableCount
+	tables []usedTable
+	places map[string]int // in counts, by label, which a table's versions share
 
 	// The entries, in order: blocks in memory, blocks on disk, the open block.
 	blocks  []block
@@ -44,7 +43,7 @@ type usedTable struct {
 
 // NewTransaction returns an empty one. onSpill hears how much of it is on disk.
 func NewTransaction(spillDir string, onSpill func(bytes int64)) *Transaction {
-	return &Transaction{spillDir: spillDir, onSpill: onSpill, numbers: map[*Table]int{}, places: map[string]int{}}
+	return &Transaction{spillDir: spillDir, onSpill: onSpill, places: map[string]int{}}
 }
 
 // Empty reports whether it has no record.
@@ -61,10 +60,8 @@ func (t *Transaction) Reset() {
 		t.onSpill(0)
 	}
 	if len(t.tables) > wire.MaxCountedTables { // clearing takes as long as a map ever was
-		t.numbers = map[*Table]int{}
 		t.places = map[string]int{}
 	}
-	clear(t.numbers)
 	clear(t.places)
 	t.total = 0
 	t.counts = t.counts[:0]
@@ -89,8 +86,8 @@ func (t *Transaction) add(table *Table, change *rowcodec.Change) (err error) {
 }
 
 func (t *Transaction) numberOf(table *Table) int {
-	if number, used := t.numbers[table]; used {
-		return number
+	if table.number < len(t.tables) && t.tables[table.number].Table == table {
+		return table.number
 	}
 	place, counted := t.places[table.label]
 	if !counted {
@@ -98,7 +95,7 @@ func (t *Transaction) numberOf(table *Table) int {
 		t.places[table.label] = place
 		t.counts = append(t.counts, wire.TableCount{Table: table.label})
 	}
-	t.numbers[table] = len(t.tables)
+	table.number = len(t.tables)
 	t.tables = append(t.tables, usedTable{table, place})
 	return len(t.tables) - 1
 }
