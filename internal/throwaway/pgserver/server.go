@@ -1,14 +1,16 @@
 // Package pgserver runs a throwaway Postgres cluster from the installed
 // binaries, ready for logical replication.
 //
-// The server listens on loopback only, trusts every connection and does not
-// sync to disk, so keep nothing of value in it. Call [Server.Stop] when done.
+// The server listens only on loopback or in a network namespace of its own. It
+// trusts every connection and does not sync to disk, so keep nothing of value in
+// it. Call [Server.Stop] when done.
 package pgserver
 
 import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -49,11 +51,16 @@ type Options struct {
 	Settings map[string]string
 	// Detach lets the server outlive this process.
 	Detach bool
+	// OwnNetwork starts the server in a new network namespace, which ends with it.
+	// That takes root. The caller links it to its own, and sets [Server.Host].
+	OwnNetwork bool
 }
 
 // A Server is a Postgres cluster whose superuser is postgres. Its methods that
 // start and stop it must not be called concurrently.
 type Server struct {
+	// Host is the address in the server's URLs.
+	Host string
 	Port int
 	// Dir is the data directory. The server's log is server.log within it.
 	Dir string
@@ -61,6 +68,7 @@ type Server struct {
 	binDir    string
 	temporary bool
 	detach    bool
+	apart     bool
 	account   *syscall.Credential
 	process   *daemon.Process
 }
@@ -84,7 +92,7 @@ func Start(ctx context.Context, opts Options) (*Server, error) {
 
 // newServer fills in the defaults.
 func newServer(opts Options) (s *Server, err error) {
-	s = &Server{Port: opts.Port, binDir: opts.BinDir, temporary: opts.Dir == "", detach: opts.Detach}
+	s = &Server{Host: "127.0.0.1", Port: opts.Port, binDir: opts.BinDir, temporary: opts.Dir == "", detach: opts.Detach, apart: opts.OwnNetwork}
 	if s.account, err = serverAccount(); err != nil {
 		return nil, err
 	}
@@ -108,7 +116,7 @@ func newServer(opts Options) (s *Server, err error) {
 
 // URL returns the superuser's connection URL for a database.
 func (s *Server) URL(db string) string {
-	return fmt.Sprintf("postgres://postgres@%s/%s?sslmode=disable", daemon.Addr(s.Port), url.PathEscape(db))
+	return fmt.Sprintf("postgres://postgres@%s/%s?sslmode=disable", net.JoinHostPort(s.Host, strconv.Itoa(s.Port)), url.PathEscape(db))
 }
 
 // CreateDatabase creates an empty database and returns its URL.
@@ -190,6 +198,11 @@ func (s *Server) initialize(ctx context.Context, settings map[string]string) err
 			return fmt.Errorf("initdb: %w\n%s", errors.Join(ctx.Err(), err), out)
 		}
 	}
+	if s.apart {
+		if err := os.WriteFile(filepath.Join(s.Dir, "pg_hba.conf"), []byte("host all all samenet trust\n"), 0o600); err != nil {
+			return err
+		}
+	}
 	if err := os.WriteFile(filepath.Join(s.Dir, configFile), renderConfig(s.Port, settings), 0o600); err != nil {
 		return err
 	}
@@ -201,6 +214,12 @@ func (s *Server) launch(ctx context.Context) error {
 		return err
 	}
 	cmd := s.command(context.WithoutCancel(ctx), "postgres", "-c", "config_file="+filepath.Join(s.Dir, configFile))
+	if s.apart {
+		cmd.Args = append(cmd.Args, "-c", "listen_addresses=0.0.0.0")
+		if err := ownNetwork(cmd.SysProcAttr); err != nil {
+			return err
+		}
+	}
 	process, err := daemon.Start(cmd, daemon.Options{
 		Log:        filepath.Join(s.Dir, "server.log"),
 		KillSignal: immediateShutdown,

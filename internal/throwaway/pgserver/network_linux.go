@@ -1,0 +1,8 @@
+package pgserver
+
+import "syscall"
+
+func ownNetwork(attr *syscall.SysProcAttr) error {
+	attr.Cloneflags = syscall.CLONE_NEWNET
+	return nil
+}
