@@ -61,6 +61,11 @@ func (db *database) tables(ctx context.Context) ([]string, error) {
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
+// keys is an expression that names the valid indexes and constraints. It locks no table.
+const keys = `ARRAY(
+	SELECT relname FROM pg_index, pg_class c WHERE c.oid = indexrelid AND indisvalid AND relnamespace = 'public'::regnamespace
+	UNION ALL SELECT conname FROM pg_constraint WHERE convalidated AND connamespace = 'public'::regnamespace ORDER BY 1)::text`
+
 // digest has a line for each table, with its count of rows and the sum of their hashes.
 func (db *database) digest(ctx context.Context) ([]string, error) {
 	tables, err := db.tables(ctx)

@@ -180,7 +180,7 @@ func (w *worker) stream(ctx context.Context, slot string, rows int) (sample, err
 func (w *worker) connectorSettings(slot string) map[string]string {
 	settings := map[string]string{
 		"connector.class":              "io.debezium.connector.postgresql.PostgresConnector",
-		"database.hostname":            "127.0.0.1",
+		"database.hostname":            w.link.host,
 		"database.port":                strconv.Itoa(w.lab.source.Port),
 		"database.user":                "postgres",
 		"database.dbname":              w.source.name,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -72,11 +73,12 @@ func (l *lab) endOffsets(ctx context.Context, topics []string) (ends kadm.Listed
 	return ends, total, ends.Error()
 }
 
-func (l *lab) deleteTopics(ctx context.Context) error {
+func (l *lab) deleteTopics(ctx context.Context, prefix string) error {
 	topics, err := l.kafka.ListTopics(ctx)
-	if err != nil || len(topics) == 0 {
+	names := slices.DeleteFunc(topics.Names(), func(name string) bool { return !strings.HasPrefix(name, prefix) })
+	if err != nil || len(names) == 0 {
 		return err
 	}
-	_, err = l.kafka.DeleteTopics(ctx, topics.Names()...)
+	_, err = l.kafka.DeleteTopics(ctx, names...)
 	return err
 }

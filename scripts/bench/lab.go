@@ -45,6 +45,7 @@ type lab struct {
 	cleanups
 	dir, binary      string
 	source, target   server
+	apart            bool // whether the source has a network namespace
 	broker, registry string
 	kafkaPID         int
 	kafka            *kadm.Client
@@ -60,7 +61,7 @@ type server struct {
 func startLab(ctx context.Context, opts options) (*lab, error) {
 	fmt.Println("Building unbottle, and starting and warming up the servers.")
 	l := &lab{options: opts}
-	for _, step := range []func(context.Context) error{l.build, l.startPostgres, l.startKafka, l.warmKafka, l.describe} {
+	for _, step := range []func(context.Context) error{l.build, l.startSource, l.startTarget, l.startKafka, l.warmKafka, l.describe} {
 		if err := step(ctx); err != nil {
 			l.stop()
 			return nil, err
@@ -92,17 +93,24 @@ func (l *lab) build(ctx context.Context) (err error) {
 	return nil
 }
 
-func (l *lab) startPostgres(ctx context.Context) (err error) {
-	for _, s := range []*server{&l.source, &l.target} {
-		if s.Server, err = pgserver.Start(ctx, pgserver.Options{Settings: postgresSettings}); err != nil {
-			return err
-		}
-		l.atEnd(s.Stop)
-		if s.admin, err = pgx.Connect(ctx, s.URL("postgres")); err != nil {
-			return err
-		}
-		l.atEnd(func() { s.admin.Close(ctx) })
+func (l *lab) startTarget(ctx context.Context) error { return l.startOnLoopback(ctx, &l.target) }
+
+func (l *lab) startOnLoopback(ctx context.Context, role *server) error {
+	s, err := pgserver.Start(ctx, pgserver.Options{Settings: postgresSettings})
+	if err != nil {
+		return err
 	}
+	return l.adopt(ctx, role, s)
+}
+
+func (l *lab) adopt(ctx context.Context, role *server, s *pgserver.Server) error {
+	l.atEnd(s.Stop)
+	admin, err := pgx.Connect(ctx, s.URL("postgres"))
+	if err != nil {
+		return err
+	}
+	l.atEnd(func() { admin.Close(ctx) })
+	*role = server{s, admin}
 	return nil
 }
 

@@ -31,7 +31,7 @@ var builtInLatency = contender{"built-in", func(ctx context.Context, t *trial) (
 }}
 
 var unbottleLatency = contender{"together", func(ctx context.Context, t *trial) (replay, error) {
-	p, err := t.seededPipeline(ctx)
+	p, err := t.seededPipeline(ctx, false)
 	if err == nil {
 		err = p.target.exec(ctx, stampArrivals)
 	}

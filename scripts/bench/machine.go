@@ -85,11 +85,15 @@ func (l *lab) describe(ctx context.Context) error {
 		path, _ := os.Readlink(file) // It may have been closed since.
 		jars += path + "\n"
 	}
-	l.setting = fmt.Sprintf("%d cores (%s), %.0f GB, %s/%s; Postgres %s, Kafka %s, Debezium %s, Java %s, %s.",
+	link := "on loopback, since no network namespace could be made"
+	if l.apart {
+		link = "behind a veth pair"
+	}
+	l.setting = fmt.Sprintf("%d cores (%s), %.0f GB, %s/%s; Postgres %s, Kafka %s, Debezium %s, Java %s, %s. The source is %s. Rounds for each median: %d.",
 		runtime.NumCPU(), procValue("/proc/cpuinfo", "model name"), memory/1024, runtime.GOOS, runtime.GOARCH,
 		firstMatch(`(\S+)`, l.source.admin.PgConn().ParameterStatus("server_version")),
 		firstMatch(`kafka-server-([\d.]+)\.jar`, jars),
 		firstMatch(`debezium-connector-postgres</artifactId>\s*<version>(.+)<`, string(debeziumPOM)),
-		firstMatch(`\S+ (\S+)`, string(javaVersion)), runtime.Version())
+		firstMatch(`\S+ (\S+)`, string(javaVersion)), runtime.Version(), link, l.rounds)
 	return nil
 }

@@ -43,7 +43,7 @@ func run(ctx context.Context) error {
 	skip := flag.String("skip", "", "leave out these `contenders`, separated by commas")
 	list := flag.Bool("list", false, "list the groups and their contenders")
 	write := flag.Bool("write", false, "put the latest results of every group into "+pagePath+" and "+chartPath)
-	flag.IntVar(&opts.rounds, "rounds", 3, "measurements of each figure; the long groups always make one")
+	flag.IntVar(&opts.rounds, "rounds", 3, "measurements of each figure")
 	flag.Float64Var(&opts.scale, "scale", 1, "multiply the workloads' sizes by this `factor`")
 	flag.StringVar(&opts.profile, "profile", "", "collect CPU profiles in this `folder`, and keep no results")
 	flag.Parse()
@@ -105,6 +105,10 @@ func runGroups(ctx context.Context, opts options, chosen []group) (failures erro
 	for _, g := range chosen {
 		began := time.Now()
 		fmt.Printf("\n== %s\n", g.name)
+		if g.delayed && !l.apart {
+			fmt.Println("Left out: loopback has no link to delay.")
+			continue
+		}
 		r, err := g.run(ctx, l)
 		if ctx.Err() != nil {
 			return ctx.Err()

@@ -23,7 +23,7 @@ const (
 //go:embed method.md
 var method string
 
-// markdown is padded, so that it also reads well in a terminal.
+// markdown has all of a group's figures, for the terminal.
 func (r *result) markdown() string {
 	columns := slices.DeleteFunc(slices.Clone(metrics), func(m metric) bool {
 		return !slices.ContainsFunc(r.Figures, func(f figure) bool { _, measured := f.median(m); return measured })
@@ -48,13 +48,18 @@ func (r *result) markdown() string {
 		}
 		rows = append(rows, row)
 	}
-	text := "### " + r.Title + "\n\n" + table(rows)
-	if len(r.ratios) > 0 {
-		text += table(append([][]string{{"measure", "ratio"}}, r.ratios...))
+	text := fmt.Sprintf("### %s\n\nA round trip to the source takes %s ms.\n\n%s", r.Title, number(r.RoundTrip), table(rows))
+	if len(r.comparisons) == 0 {
+		return text
 	}
-	return text
+	rows = [][]string{{"measure", "ratio"}}
+	for _, c := range r.comparisons {
+		rows = append(rows, []string{c.what, c.String()})
+	}
+	return text + table(rows)
 }
 
+// table is padded, so that it also reads well as text.
 func table(rows [][]string) string {
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
@@ -76,16 +81,83 @@ func table(rows [][]string) string {
 	return text.String() + "\n"
 }
 
-func fragment(results []*result) string {
-	text := fmt.Sprintf("## Results\n\n![Bar charts of the figures below](%s)\n\n", filepath.Base(chartPath))
+// fragment is the part of the page that is written from the results.
+func fragment(results []*result, delayed *result) string {
+	text := fmt.Sprintf("## Results\n\n![Bar charts of unbottle and its peers](%s)\n\n", filepath.Base(chartPath)) + settings(results)
+	if delayed != nil {
+		text += fmt.Sprintf("Where a workload is delayed, a round trip to the source took %s ms with no load.\n", number(delayed.RoundTrip))
+	}
+	return text + "\n" + ratioTable(results) +
+		"Each half by itself. In brackets is the ratio to a tenth of the same work.\n\n" + halvesTable(results) + method
+}
+
+// settings has a line for each date and setting, with its groups unless it is the first.
+func settings(results []*result) (text string) {
+	var lines []string
+	titles := map[string][]string{}
+	for _, r := range results {
+		line := fmt.Sprintf("Measured on %s: %s", r.Date, r.Setting)
+		if titles[line] == nil {
+			lines = append(lines, line)
+		}
+		titles[line] = append(titles[line], r.Title)
+	}
+	for i, line := range lines {
+		if i > 0 {
+			line = "*" + strings.Join(titles[line], "; ") + ".* " + line
+		}
+		text += line + "\n"
+	}
+	return text
+}
+
+func ratioTable(results []*result) string {
+	rows := [][]string{{"workload", "measure", "unbottle", "beside", "ratio"}}
 	var previous string
 	for _, r := range results {
-		if setting := fmt.Sprintf("Measured on %s: %s\n\n", r.Date, r.Setting); setting != previous {
-			text, previous = text+setting, setting
+		for _, c := range r.comparisons {
+			if c.growth {
+				continue
+			}
+			row := []string{"", c.what, number(c.ours) + units[c.metric], number(c.theirs) + units[c.metric], c.String()}
+			if workload, _, _ := strings.Cut(c.figure, ": "); workload != previous {
+				row[0], previous = workload, workload
+			}
+			rows = append(rows, row)
 		}
-		text += r.markdown()
 	}
-	return text + method
+	return table(rows)
+}
+
+// halvesTable has a row for each workload on which produce and apply ran in turn,
+// but for those that only serve as the tenth of another.
+func halvesTable(results []*result) string {
+	rows := [][]string{{"workload", "produce", "its memory", "apply", "its memory", "Kafka bytes per row"}}
+	for _, r := range results {
+		for _, f := range r.Figures {
+			name, applied := strings.CutSuffix(f.Name, ": "+applyFigure)
+			if !applied || slices.ContainsFunc(r.comparisons, func(c comparison) bool { return c.growth && c.baseline == f.Name }) {
+				continue
+			}
+			produced := workload{name: name}.figure(produceFigure)
+			rows = append(rows, []string{
+				name, r.cell(produced, seconds), r.cell(produced, peakMB), r.cell(f.Name, seconds), r.cell(f.Name, peakMB), r.cell(produced, bytesPerRow),
+			})
+		}
+	}
+	return table(rows)
+}
+
+// cell is a median, with its growth if it has one.
+func (r *result) cell(figure string, m metric) string {
+	value, _ := r.median(figure, m)
+	text := number(value) + units[m]
+	for _, c := range r.comparisons {
+		if c.growth && c.figure == figure && c.metric == m {
+			text += " (" + c.String() + ")"
+		}
+	}
+	return text
 }
 
 // splice replaces what lies between a page's markers.
@@ -104,10 +176,14 @@ func writeDocs(groups []group) error {
 		return err
 	}
 	var results []*result
+	var delayed *result
 	for _, g := range groups {
 		if r := saved[g.name]; r != nil {
 			r.compare(g.ratios)
 			results = append(results, r)
+			if g.delayed {
+				delayed = r
+			}
 		} else {
 			fmt.Printf("The group %s has not been run, and is left out.\n", g.name)
 		}
@@ -121,7 +197,7 @@ func writeDocs(groups []group) error {
 	} else if err != nil {
 		return err
 	}
-	page, err := splice(string(old), fragment(results))
+	page, err := splice(string(old), fragment(results, delayed))
 	if err != nil {
 		return err
 	}

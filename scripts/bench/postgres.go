@@ -45,7 +45,7 @@ var recvlogical = afresh("recvlogical", func(ctx context.Context, t *trial) (rep
 		if err := t.settle(ctx); err != nil {
 			return err
 		}
-		command := exec.CommandContext(ctx, program, "--dbname", t.source.url, "--slot", slot, "--start", "--no-loop",
+		command := exec.CommandContext(ctx, program, "--dbname", t.sourceURL(), "--slot", slot, "--start", "--no-loop",
 			"--endpos", t.end.String(), "--fsync-interval=0", "--file", os.DevNull,
 			"--option=proto_version=1", "--option=publication_names="+publication)
 		watch := t.stopwatch()
@@ -69,7 +69,7 @@ type subscription struct {
 }
 
 func (t *trial) newSubscription(ctx context.Context) (subscription, error) {
-	target, err := t.newTarget(ctx)
+	target, err := t.newTarget(ctx, t.tables())
 	return subscription{t, target}, err
 }
 
@@ -77,7 +77,7 @@ func (t *trial) newSubscription(ctx context.Context) (subscription, error) {
 // handed the tables over to the apply worker.
 func (s subscription) copySeed(ctx context.Context) error {
 	err := s.target.exec(ctx, fmt.Sprintf("CREATE SUBSCRIPTION %s CONNECTION '%s' PUBLICATION %s WITH (synchronous_commit = off)",
-		s.target.name, s.source.url, publication))
+		s.target.name, s.sourceURL(), publication))
 	if err != nil {
 		return err
 	}

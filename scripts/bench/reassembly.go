@@ -18,11 +18,8 @@ import (
 
 // reassembly compares the consumer library with a bare client, in this process.
 var reassembly = contender{"reassembly", func(ctx context.Context, t *trial) (replay, error) {
-	r := &reader{}
-	var err error
-	if r.pipeline, err = t.newPipeline(ctx); err == nil {
-		err = r.publish(ctx, afterSeed)
-	}
+	r := &reader{pipeline: pipeline{trial: t, namespace: t.lab.newName()}}
+	err := r.publish(ctx, afterSeed)
 	if err == nil {
 		err = r.noteStart(ctx)
 	}

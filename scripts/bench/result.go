@@ -21,11 +21,15 @@ const (
 	p99         metric = "p99 ms"
 	ownCPU      metric = "own CPU s"
 	serverCPU   metric = "servers' CPU s"
+	linkCPU     metric = "link's CPU s"
 	peakMB      metric = "peak MB"
 	bytesPerRow metric = "Kafka bytes per row"
 )
 
-var metrics = []metric{seconds, p50, p99, ownCPU, serverCPU, peakMB, bytesPerRow}
+var metrics = []metric{seconds, p50, p99, ownCPU, serverCPU, linkCPU, peakMB, bytesPerRow}
+
+// units are those of the metrics that the page shows.
+var units = map[metric]string{seconds: " s", p50: " ms", p99: " ms", peakMB: " MB"}
 
 // A sample is one round's measurement, with the metrics that apply to it.
 type sample map[metric]float64
@@ -76,18 +80,43 @@ type ratio struct {
 	what             string
 	metric           metric
 	figure, baseline string
+	// rate is whether it compares rates, and so is the inverse of the times' ratio.
+	rate bool
+	// growth is whether the baseline is the same contender on a tenth of the work.
+	growth bool
 }
 
 func (w workload) ratio(what string, m metric, figure, baseline string) ratio {
-	return ratio{what, m, w.figure(figure), w.figure(baseline)}
+	return ratio{what: what, metric: m, figure: w.figure(figure), baseline: w.figure(baseline)}
+}
+
+func (w workload) rate(what, figure, baseline string) ratio {
+	q := w.ratio(what, seconds, figure, baseline)
+	q.rate = true
+	return q
+}
+
+// A comparison is a ratio with the medians of its figure and its baseline.
+type comparison struct {
+	ratio
+	ours, theirs float64
+}
+
+func (c comparison) String() string {
+	if c.rate {
+		return number(c.theirs/c.ours) + "×"
+	}
+	return number(c.ours/c.theirs) + "×"
 }
 
 // A result is what one run of a group found.
 type result struct {
 	Title, Setting, Date string
-	Figures              []figure
-	// ratios are rows of the page. They follow from the figures, and are not saved.
-	ratios [][]string
+	// RoundTrip is the time to the source and back with no load, in milliseconds.
+	RoundTrip float64
+	Figures   []figure
+	// comparisons follow from the figures, and are not saved.
+	comparisons []comparison
 }
 
 func (r *result) find(name string) int {
@@ -115,7 +144,7 @@ func (r *result) compare(ratios []ratio) {
 		value, measured := r.median(q.figure, q.metric)
 		baseline, hasBaseline := r.median(q.baseline, q.metric)
 		if measured && hasBaseline {
-			r.ratios = append(r.ratios, []string{q.what, number(value/baseline) + "×"})
+			r.comparisons = append(r.comparisons, comparison{q, value, baseline})
 		}
 	}
 }

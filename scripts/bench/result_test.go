@@ -1,7 +1,8 @@
 package main
 
 import (
-	"slices"
+	"fmt"
+	"strings"
 	"testing"
 )
 
@@ -15,14 +16,23 @@ func TestRatiosCompareMediansThatWereMeasured(t *testing.T) {
 	}
 	r.compare([]ratio{
 		w.ratio("a", seconds, "ours", "peer"),
-		w.ratio("b", seconds, "peer", "ours"),
+		w.rate("b", "ours", "peer"),
 		w.ratio("c", seconds, "skipped", "peer"),
 		w.ratio("d", seconds, "ours", "skipped"),
 		w.ratio("e", peakMB, "ours", "peer"),
 	})
-	want := [][]string{{"a", "0.50×"}, {"b", "2.00×"}}
-	if !slices.EqualFunc(r.ratios, want, slices.Equal) {
-		t.Errorf("got %q, want %q", r.ratios, want)
+	if got, want := fmt.Sprint(r.comparisons), "[0.50× 2.00×]"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestTheLinkAvoidsTheMachinesRoutes(t *testing.T) {
+	routes := "default via 192.0.2.1 dev eth0\n128.0.0.0/1 dev vpn\n198.18.0.0/15 dev proxy\n172.16.0.0/12 dev docker0\n"
+	if subnet, err := freeSubnet(routes); err != nil || !strings.HasPrefix(subnet.String(), "10.213.") {
+		t.Errorf("got %v and error %v, want a part of 10.213.0.0/16", subnet, err)
+	}
+	if subnet, err := freeSubnet(routes + "10.0.0.0/8 dev vpn\n"); err == nil {
+		t.Errorf("got %v, which has a route", subnet)
 	}
 }
 

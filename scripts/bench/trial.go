@@ -49,6 +49,7 @@ type trial struct {
 	workload
 	cleanups
 	lab    *lab
+	link   link
 	result *result
 	rounds int
 
@@ -95,6 +96,8 @@ func (t *trial) run(ctx context.Context) (err error) {
 	return nil
 }
 
+func (t *trial) sourceURL() string { return t.link.url(t.lab.source, t.source.name) }
+
 func (t *trial) tables() []string {
 	return append([]string{"CREATE TABLE finish (stage int PRIMARY KEY)"}, t.schema...)
 }
@@ -114,13 +117,13 @@ func (t *trial) writeBacklog(ctx context.Context) error {
 	return err
 }
 
-func (t *trial) newTarget(ctx context.Context) (*database, error) {
+func (t *trial) newTarget(ctx context.Context, schema []string) (*database, error) {
 	target, err := t.lab.target.create(ctx, t.lab.newName())
 	if err != nil {
 		return nil, err
 	}
 	t.targets = append(t.targets, target)
-	return target, target.exec(ctx, t.tables()...)
+	return target, target.exec(ctx, schema...)
 }
 
 func reached(target *database, stage int) condition {
@@ -154,7 +157,7 @@ func (t *trial) cleanUp(ctx context.Context) (err error) {
 	for _, target := range t.targets {
 		err = errors.Join(err, t.lab.target.drop(ctx, target))
 	}
-	return errors.Join(err, t.lab.source.drop(ctx, t.source), t.lab.deleteTopics(ctx))
+	return errors.Join(err, t.lab.source.drop(ctx, t.source), t.lab.deleteTopics(ctx, ""))
 }
 
 // A stopwatch reads the time, and the CPU time of the servers.
@@ -162,6 +165,8 @@ type stopwatch struct {
 	servers   []int
 	began     time.Time
 	serverCPU float64
+	forwarder *forwarder
+	linkCPU   float64
 }
 
 // settle writes out what earlier work has left in the servers' and the kernel's buffers.
@@ -177,13 +182,21 @@ func (t *trial) settle(ctx context.Context) error {
 
 func (t *trial) stopwatch() stopwatch {
 	servers := []int{t.lab.source.PID(), t.lab.target.PID(), t.lab.kafkaPID}
-	return stopwatch{servers: servers, serverCPU: cpuSeconds(servers...), began: time.Now()}
+	w := stopwatch{servers: servers, serverCPU: cpuSeconds(servers...), forwarder: t.link.forwarder}
+	if w.forwarder != nil {
+		w.linkCPU = w.forwarder.cpuSeconds()
+	}
+	w.began = time.Now()
+	return w
 }
 
 // read adds up the CPU time and the peak memory of the processes.
 func (w stopwatch) read(processes ...process) (sample, error) {
 	s := sample{seconds: time.Since(w.began).Seconds()}
 	s[serverCPU] = cpuSeconds(w.servers...) - w.serverCPU
+	if w.forwarder != nil {
+		s[linkCPU] = w.forwarder.cpuSeconds() - w.linkCPU
+	}
 	for _, p := range processes {
 		peak, err := procMegabytes(fmt.Sprintf("/proc/%d/status", p.PID()), "VmHWM")
 		if err != nil {

@@ -3,6 +3,8 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 
@@ -19,6 +21,8 @@ type pipeline struct {
 	*trial
 	namespace string
 	target    *database
+	// ddl is whether both halves have --ddl, and the target starts empty.
+	ddl bool
 }
 
 // A half is the command at one end of a pipeline.
@@ -30,23 +34,47 @@ const (
 	relay   half = "relay"
 )
 
-func (t *trial) newPipeline(ctx context.Context) (pipeline, error) {
-	target, err := t.newTarget(ctx)
+func (t *trial) newPipeline(ctx context.Context, ddl bool) (pipeline, error) {
+	schema := t.tables()
+	if ddl {
+		schema = nil
+	}
+	target, err := t.newTarget(ctx, schema)
 	if err != nil {
 		return pipeline{}, err
 	}
-	return pipeline{t, target.name, target}, nil
+	return pipeline{t, target.name, target, ddl}, nil
+}
+
+// applied holds once the target has a stage. Only a snapshot with DDL has to
+// make the tables, and then the source's indexes and constraints are awaited too.
+func (p pipeline) applied(stage int) condition {
+	if !p.ddl || stage != afterSeed {
+		return reached(p.target, stage)
+	}
+	var want string
+	return func(ctx context.Context) (bool, error) {
+		if want == "" {
+			if err := p.source.QueryRow(ctx, "SELECT "+keys).Scan(&want); err != nil {
+				return false, err
+			}
+		}
+		if built, err := p.target.is(keys+" = $1", want)(ctx); !built {
+			return false, err
+		}
+		return reached(p.target, stage)(ctx)
+	}
 }
 
 // seededPipeline is stopped, with the seed in its target.
-func (t *trial) seededPipeline(ctx context.Context) (pipeline, error) {
-	p, err := t.newPipeline(ctx)
+func (t *trial) seededPipeline(ctx context.Context, ddl bool) (pipeline, error) {
+	p, err := t.newPipeline(ctx, ddl)
 	if err != nil {
 		return p, err
 	}
 	processes, err := p.launch("", produce, apply)
 	if err == nil {
-		err = await(ctx, reached(p.target, afterSeed), processes...)
+		err = await(ctx, p.applied(afterSeed), processes...)
 	}
 	if err == nil {
 		err = stopAll(processes...)
@@ -66,16 +94,25 @@ func (p pipeline) launch(figure string, halves ...half) (processes []process, er
 		args := []string{string(h), "--registry", p.lab.registry, "--namespace", p.namespace}
 		switch h {
 		case produce:
-			args = append(args, "--source", p.source.url, "--brokers", p.lab.broker)
+			args = append(args, "--source", p.sourceURL(), "--brokers", p.lab.broker)
 		case apply:
 			args = append(args, "--target", p.target.url)
 		case relay:
 			args = append(args, "--format", "transactions", "--topic", p.relayTopic())
 		}
+		if p.ddl {
+			args = append(args, "--ddl")
+			if h == apply {
+				args = append(args, "--allow-superuser")
+			}
+		}
 		if p.lab.profile != "" && figure != "" {
 			name := p.name + "." + string(h)
 			if len(halves) > 1 {
 				name += "-together"
+			}
+			if p.ddl {
+				name += "-ddl"
 			}
 			args = append(args, "--cpu-profile", p.profilePath(name))
 		}
@@ -110,8 +147,10 @@ func (p pipeline) measure(ctx context.Context, figure string, done condition, ha
 	if err = errors.Join(err, stopAll(processes...)); err != nil {
 		return err
 	}
+	// A query that reads the slot can outlast its producer, and must not run into the next measurement.
+	quiet := p.source.is("NOT EXISTS (SELECT FROM pg_stat_activity WHERE datname = current_database() AND state = 'active' AND pid <> pg_backend_pid())")
 	after, err := p.lab.storedBytes(ctx, p.namespace)
-	if err != nil {
+	if err = errors.Join(err, await(ctx, quiet)); err != nil {
 		return err
 	}
 	if halves[0] == produce {
@@ -156,35 +195,58 @@ func (p pipeline) measureInTurn(ctx context.Context, stage int) error {
 	err = p.measure(ctx, produceFigure, published, produce)
 	stop()
 	if err == nil {
-		err = p.measure(ctx, applyFigure, reached(p.target, stage), apply)
+		err = p.measure(ctx, applyFigure, p.applied(stage), apply)
 	}
 	if err != nil {
 		return err
 	}
-	return p.checkAndDrop(ctx, p.target)
+	return p.finish(ctx)
 }
 
 func (p pipeline) measureTogether(ctx context.Context, stage int) error {
-	if err := p.measure(ctx, togetherFigure, reached(p.target, stage), produce, apply); err != nil {
+	figure := togetherFigure
+	if p.ddl {
+		figure = ddlFigure
+	}
+	if err := p.measure(ctx, figure, p.applied(stage), produce, apply); err != nil {
+		return err
+	}
+	if p.ddl && stage == afterSeed {
+		// The other contenders, and the next round, start on a source without the event triggers.
+		out, err := exec.CommandContext(ctx, p.lab.binary, "drop", "--yes", "--registry", p.lab.registry, "--namespace", p.namespace,
+			"--source", p.source.url).CombinedOutput()
+		if err != nil {
+			return fmt.Errorf("unbottle drop: %w: %s", err, out)
+		}
+	}
+	return p.finish(ctx)
+}
+
+// finish frees a round's disk. The topics go first, so that the broker removes
+// their files during the check.
+func (p pipeline) finish(ctx context.Context) error {
+	if err := p.lab.deleteTopics(ctx, p.namespace+"."); err != nil {
 		return err
 	}
 	return p.checkAndDrop(ctx, p.target)
 }
 
-func unbottleContender(name string, stage int, measure func(pipeline, context.Context, int) error) contender {
+func unbottleContender(name string, stage int, ddl bool, measure func(pipeline, context.Context, int) error) contender {
 	return afresh(name, func(ctx context.Context, t *trial) (replay, error) {
 		prepare := t.seededPipeline
 		if stage == afterSeed {
 			prepare = t.newPipeline
 		}
-		p, err := prepare(ctx)
+		p, err := prepare(ctx, ddl)
 		return func(ctx context.Context, _ int) error { return measure(p, ctx, stage) }, err
 	})
 }
 
 var (
-	inTurn           = unbottleContender("in-turn", afterBacklog, pipeline.measureInTurn)
-	together         = unbottleContender("together", afterBacklog, pipeline.measureTogether)
-	snapshotInTurn   = unbottleContender("in-turn", afterSeed, pipeline.measureInTurn)
-	snapshotTogether = unbottleContender("together", afterSeed, pipeline.measureTogether)
+	inTurn           = unbottleContender("in-turn", afterBacklog, false, pipeline.measureInTurn)
+	together         = unbottleContender("together", afterBacklog, false, pipeline.measureTogether)
+	snapshotInTurn   = unbottleContender("in-turn", afterSeed, false, pipeline.measureInTurn)
+	snapshotTogether = unbottleContender("together", afterSeed, false, pipeline.measureTogether)
+	togetherWithDDL  = unbottleContender("ddl", afterBacklog, true, pipeline.measureTogether)
+	snapshotWithDDL  = unbottleContender("ddl", afterSeed, true, pipeline.measureTogether)
 )

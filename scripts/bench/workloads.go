@@ -22,6 +22,12 @@ func (w workload) by(contenders ...contender) workload {
 	return w
 }
 
+// delayed keeps a workload's figures apart from those on the plain link.
+func (w workload) delayed() workload {
+	w.name += ", delayed"
+	return w
+}
+
 // figure names a measurement on this workload.
 func (w workload) figure(what string) string { return w.name + ": " + what }
 
