@@ -18,17 +18,16 @@ import (
 	"github.com/unbottle/unbottle/internal/throwaway/pgserver"
 )
 
-// startSource puts the source behind a veth pair, or else on loopback. Nothing
-// needs removing, even after a kill: the namespace ends with the server, and
-// takes the pair with it.
+// startSource puts the source behind a veth pair, or else on loopback. Even a kill
+// leaves nothing for long: the namespace ends with the server, and the pair with it.
 func (l *lab) startSource(ctx context.Context) error {
 	s, err := pgserver.Start(ctx, pgserver.Options{Settings: postgresSettings, OwnNetwork: true})
 	if err == nil {
 		near, far := deviceNames("v")
 		if err = ip(ctx, 0, "link add %s type veth peer name %s", near, far); err == nil {
-			if s.Host, err = join(ctx, near, far, s.PID()); err != nil {
-				_ = ip(context.WithoutCancel(ctx), 0, "link delete %s", near) // The first error says more.
-			}
+			// Closing sockets can keep the namespace for minutes. If none does, the pair has gone already.
+			l.atEnd(func() { _ = ip(context.WithoutCancel(ctx), 0, "link delete %s", near) })
+			s.Host, err = join(ctx, near, far, s.PID())
 		}
 		if err == nil {
 			l.apart = true
