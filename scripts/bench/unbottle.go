@@ -133,7 +133,7 @@ func (p pipeline) watchMarks(stage int) (published condition, stop func(), err e
 		defer cancel()
 		// Errors are the timeout, or a topic that the producer has yet to make.
 		for _, record := range client.PollFetches(ctx).Records() {
-			mark, err := wire.ParseMark(record.Value, record.Offset)
+			mark, err := wire.ParseMark(record.Key, record.Value, record.Offset)
 			if err != nil {
 				return false, err
 			}

@@ -60,7 +60,7 @@ func (s *site) marks() (marks []*wire.Mark) {
 	topic := wire.MarksTopic(s.name)
 	for record, err := range s.kafka.Scan(s.t.Context(), topic, 0, s.end(topic)) {
 		require.NoError(s.t, err)
-		mark, err := wire.ParseMark(record.Value, record.Offset)
+		mark, err := wire.ParseMark(record.Key, record.Value, record.Offset)
 		require.NoError(s.t, err)
 		if mark != nil {
 			marks = append(marks, mark)

@@ -30,7 +30,7 @@ func (s *site) appendEditedMark(text, replacement string) {
 	marks, topic := s.marks(), wire.MarksTopic(s.name)
 	last, at := marks[len(marks)-1], s.end(topic)
 	open := wire.Mark{
-		Kind: wire.KindOpen, At: at, Epoch: at, StateAt: at, Previous: last.At, BaseAt: last.BaseAt, Namespace: last.Namespace,
+		Version: last.Version, Kind: wire.KindOpen, At: at, Epoch: at, StateAt: at, Previous: last.At, BaseAt: last.BaseAt, Namespace: last.Namespace,
 		From: last.To, To: last.To, Last: last.Last, Time: last.Time,
 	}
 	for _, mark := range marks {
@@ -38,10 +38,10 @@ func (s *site) appendEditedMark(text, replacement string) {
 			open.State = mark.State
 		}
 	}
-	value, err := open.Encode()
+	key, value, err := open.Encode()
 	require.NoError(s.t, err)
 	require.Contains(s.t, string(value), text)
-	_, err = s.kafka.Append(s.t.Context(), topic, nil, bytes.Replace(value, []byte(text), []byte(replacement), 1))
+	_, err = s.kafka.Append(s.t.Context(), topic, key, bytes.Replace(value, []byte(text), []byte(replacement), 1))
 	require.NoError(s.t, err)
 }
 
@@ -56,8 +56,8 @@ func (s *site) traces() []any {
 
 func TestANewerMarkStopsEveryCommand(t *testing.T) {
 	for name, edit := range map[string][2]string{
-		"version": {`"version":1`, `"version":1000`},
-		"kind":    {`"kind":"open"`, `"kind":"unheard-of"`},
+		"version": {`"version":4`, `"version":1000`},
+		"kind":    {`"version":4`, `"version":1,"kind":"unheard-of"`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := stoppedSite(t)

@@ -98,11 +98,12 @@ func checkProducersPart(s *site) {
 	log := marklog.New(s.kafka, marks)
 	for record, err := range s.kafka.Scan(t.Context(), marks, 0, s.end(marks)) {
 		require.NoError(t, err)
-		mark, err := wire.ParseMark(record.Value, record.Offset)
+		mark, err := wire.ParseMark(record.Key, record.Value, record.Offset)
 		require.NoError(t, err)
 		require.NoError(t, log.CheckWritable(t.Context(), mark))
-		again, err := mark.Encode()
+		key, again, err := mark.Encode()
 		require.NoError(t, err)
+		require.Equal(t, string(record.Key), string(key))
 		require.Equal(t, string(record.Value), string(again))
 	}
 	require.Positive(t, s.end(requests))

@@ -24,8 +24,24 @@ func TestUpgradeUncoversNoColumn(t *testing.T) {
 	s.run(released, "produce SOURCE --reseed").Exits(exitFailed, upgrade)
 }
 
+// The last marks here say all in their keys, which the first release does not read.
+func releasedStopsAtKeyedMarks(t *testing.T, released command.Main) {
+	s := stoppedSite(t)
+	producer := s.run(current, "produce SOURCE").Await("msg=streaming")
+	s.source.Exec(t, "INSERT INTO orders VALUES (2)")
+	s.run(current, "apply TARGET --until "+s.source.LSN(t)).Exits(exitOK)
+	producer.Stop().Exits(exitOK)
+	before, marks := s.traces(), s.marks()
+	at := fmt.Sprint("offset ", marks[len(marks)-1].At, " ")
+	for _, line := range []string{"tail", "apply TARGET --resnapshot", "status", "produce SOURCE", "produce SOURCE --reseed"} {
+		s.run(released, line).Exits(exitFailed, upgrade, at).Omits("data loss")
+	}
+	require.Equal(t, before, s.traces())
+}
+
 func TestUpgrade(t *testing.T) {
 	released := buildRelease(t)
+	t.Run("a new namespace", func(t *testing.T) { releasedStopsAtKeyedMarks(t, released) })
 	t.Run("messages", func(t *testing.T) { releasedStopsAtMessages(t, released) })
 	s := newSite(t, testenv.Namespace(t), testenv.Kafka(t))
 	s.registry = "zk://" + testenv.ZooKeeper(t)
@@ -96,7 +112,9 @@ func TestUpgrade(t *testing.T) {
 	require.Equal(t, whole[len(before):], after)
 
 	// Only the table that was asked for has been read again, and the old producer cannot come back.
-	for _, mark := range s.marks() {
+	marks = s.marks()
+	require.Equal(t, wire.Version, marks[len(marks)-1].Version, "marks stay small after the backfill")
+	for _, mark := range marks {
 		for _, chunk := range mark.Chunks {
 			require.Equal(t, "items", chunk.Table.Name)
 		}

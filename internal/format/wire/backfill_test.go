@@ -1,17 +1,15 @@
 package wire
 
 import (
-	"hash/crc32"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
-	"github.com/unbottle/unbottle/internal/testenv/golden"
 )
 
-// backfillMarks has a mark of version 2 for each thing that needs it.
+// backfillMarks has a mark for each part of backfills that version 1 lacks.
 func backfillMarks() map[string]*Mark {
 	orders := unbottle.TableName{Schema: "public", Name: "orders"}
 	written := time.Date(2024, 5, 17, 9, 41, 7, 0, time.UTC)
@@ -50,14 +48,7 @@ func backfillMarks() map[string]*Mark {
 
 func TestGoldenBackfillMarks(t *testing.T) {
 	for name, want := range backfillMarks() {
-		file := "v2/mark-" + name + ".json"
-		golden.Check(t, file, string(encoded(t, want)))
-		require.Equal(t, 2, want.Version, name)
-		stored := []byte(golden.Read(t, file))
-		want.Digest = crc32.ChecksumIEEE(stored)
-		got, err := ParseMark(stored, want.At)
-		require.NoError(t, err)
-		require.Equal(t, want, got)
+		checkJSONMark(t, "v2/mark-"+name+".json", want)
 	}
 }
 
@@ -69,7 +60,7 @@ func TestDamagedBackfillMarks(t *testing.T) {
 	} {
 		m := backfillMarks()[name]
 		damage(m)
-		_, err := ParseMark(encoded(t, m), m.At)
+		_, err := reread(t, m)
 		require.ErrorIs(t, err, ErrMalformed, name)
 	}
 }

@@ -77,13 +77,7 @@ func TestGoldenMarksWithDDL(t *testing.T) {
 		"schema": {Version: 1, Kind: KindSnapshot, StateAt: 9, State: state, Snapshot: &Snapshot{Tables: []CopiedTable{}, Schema: &Schema{Packed("x"), true}}},
 	} {
 		want.At, want.Previous, want.To, want.Time = 9, 8, 0x100, time.Date(2024, 5, 17, 9, 41, 7, 0, time.UTC)
-		file, version := "v3/mark-"+name+".json", want.Version
-		golden.Check(t, file, string(encoded(t, want)))
-		require.Equal(t, version, want.Version)
-		got, err := ParseMark([]byte(golden.Read(t, file)), want.At)
-		require.NoError(t, err)
-		want.Digest = got.Digest
-		require.Equal(t, want, got)
+		checkJSONMark(t, "v3/mark-"+name+".json", want)
 	}
 }
 

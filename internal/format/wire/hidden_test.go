@@ -4,15 +4,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/require"
-
 	"github.com/unbottle/unbottle/internal/format/pgstored"
-	"github.com/unbottle/unbottle/internal/testenv/golden"
 )
 
 func TestGoldenMarkWithHiddenColumns(t *testing.T) {
 	const file, pattern = "v3/mark-hidden.json", "public.orders.card"
-	want := &Mark{Kind: KindStream, At: 9, Previous: 8, To: 0x100, Time: time.Date(2024, 5, 17, 9, 41, 7, 0, time.UTC), StateAt: 9, State: &State{
+	want := &Mark{Version: 3, Kind: KindStream, At: 9, Previous: 8, To: 0x100, Time: time.Date(2024, 5, 17, 9, 41, 7, 0, time.UTC), StateAt: 9, State: &State{
 		Hidden: &pgstored.Hidden{Exclude: []string{"public.users.ssn"}, Hash: []string{pattern}, KeyID: "0123456789abcdef", Relations: map[uint32]pgstored.HiddenRelation{
 			7: {Name: migrated, Columns: map[int16]pgstored.HiddenColumn{2: {Name: "pan", Patterns: []string{pattern}}}},
 		}},
@@ -20,9 +17,5 @@ func TestGoldenMarkWithHiddenColumns(t *testing.T) {
 			OID: 7, Columns: map[int16]StoredColumn{2: {Name: "pan", Type: 25, Hiding: "hashed"}},
 		}}},
 	}}
-	golden.Check(t, file, string(encoded(t, want)))
-	got, err := ParseMark([]byte(golden.Read(t, file)), want.At)
-	require.NoError(t, err)
-	require.Equal(t, 3, got.Version, "an earlier producer must stop")
-	require.Equal(t, want.State, got.State)
+	checkJSONMark(t, file, want)
 }

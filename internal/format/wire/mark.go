@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ const (
 // Mark states that the changes of all transactions with From ≤ commit LSN < To
 // are exactly the records in Runs. It counts only if it landed at offset At.
 type Mark struct {
-	Version   int          `json:"version"` // the lowest that can read it, set by Encode
+	Version   int          `json:"version"` // see Encode
 	At        int64        `json:"at"`
 	Previous  int64        `json:"previous"` // the counted mark before this one, or None
 	Epoch     int64        `json:"epoch"`    // the writer's open mark
@@ -74,7 +75,7 @@ type Mark struct {
 	Migration *Migration          `json:"migration,omitempty"`
 	Sequences []unbottle.Sequence `json:"sequences,omitempty"`
 
-	// Digest is the checksum of the stored bytes, set by ParseMark.
+	// Digest is the checksum of the stored key and value, set by ParseMark.
 	Digest uint32 `json:"-"`
 }
 
@@ -143,35 +144,48 @@ type CopiedTable struct {
 	Restated bool `json:"restated,omitempty"`
 }
 
-// Encode sets the mark's version, and returns the mark as stored.
-func (m *Mark) Encode() ([]byte, error) {
-	m.Version = m.lowestVersion()
-	if m.Version == 0 {
-		return nil, fmt.Errorf("a mark of kind %q has no version", m.Kind)
+// Encode returns the mark's record. A mark whose Version is at most 1 gets version 1
+// if the first release can read it, and any other gets the current one.
+func (m *Mark) Encode() (key, value []byte, err error) {
+	switch {
+	case !slices.Contains(kinds, m.Kind):
+		return nil, nil, fmt.Errorf("a mark cannot be of kind %q", m.Kind)
+	case m.Version <= 1 && m.fitsVersion1():
+		m.Version = 1
+		value, err = json.Marshal(m)
+	default:
+		m.Version, key = Version, m.key()
+		value, err = json.Marshal(&markValue{Mark: m})
 	}
-	b, err := json.Marshal(m)
-	if err == nil && len(b) > MaxMarkBytes {
-		err = fmt.Errorf("a mark of %d bytes is over the limit of %d: split the tables between namespaces", len(b), MaxMarkBytes)
+	if size := len(key) + len(value); size > MaxMarkBytes {
+		err = fmt.Errorf("a mark of %d bytes is over the limit of %d: split the tables between namespaces", size, MaxMarkBytes)
 	}
-	return b, err
+	return key, value, err
 }
 
 // ParseMark reads the record at an offset of _marks. It returns nil for one
 // that does not count: a mark that landed elsewhere, or a stranger's record.
 // If that was really a damaged mark, the next one's Previous gives it away.
-func ParseMark(value []byte, offset int64) (*Mark, error) {
+func ParseMark(key, value []byte, offset int64) (*Mark, error) {
 	m := &Mark{At: None}
-	if len(value) > MaxMarkBytes || !json.Valid(value) {
-		return nil, nil
+	var err error
+	switch {
+	case len(key)+len(value) > MaxMarkBytes:
+	case isBareValue(value, offset):
+		m.Version, m.At = keyedVersion, offset
+	case json.Valid(value):
+		err = m.decode(value)
 	}
-	err := m.decode(value)
+	if m.Version == keyedVersion {
+		err = cmp.Or(m.readKey(key), err)
+	}
 	switch {
 	case m.At != offset || m.Version < 1:
 		return nil, nil
 	case m.Version > Version:
 		return nil, fmt.Errorf("the mark at offset %d has version %d, and this release reads up to %d, so it was %w",
 			offset, m.Version, Version, ErrNewerFormat)
-	case m.Kind != "" && kindVersions[m.Kind] == 0:
+	case m.Kind != "" && !slices.Contains(kinds, m.Kind):
 		return nil, fmt.Errorf("the mark at offset %d is of the unknown kind %.40q, so it was %w", offset, m.Kind, ErrNewerFormat)
 	case err == nil:
 		err = m.check()
@@ -179,7 +193,7 @@ func ParseMark(value []byte, offset int64) (*Mark, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
-	m.Digest = crc32.ChecksumIEEE(value)
+	m.Digest = crc32.Update(crc32.ChecksumIEEE(key), crc32.IEEETable, value)
 	return m, nil
 }
 

@@ -1,12 +1,16 @@
 package wire
 
 import (
+	"encoding/json"
 	"errors"
 	"hash/crc32"
-	"reflect"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/stretchr/testify/require"
 
 	"github.com/unbottle/unbottle"
 	"github.com/unbottle/unbottle/internal/testenv/golden"
@@ -52,24 +56,54 @@ func chain() []*Mark {
 	}
 }
 
+// encoded returns the value of a mark's record.
 func encoded(t testing.TB, m *Mark) []byte {
 	t.Helper()
-	b, err := m.Encode()
-	if err != nil {
-		t.Fatal(err)
+	_, value := record(t, m)
+	return value
+}
+
+func record(t testing.TB, m *Mark) (key, value []byte) {
+	t.Helper()
+	key, value, err := m.Encode()
+	require.NoError(t, err)
+	return key, value
+}
+
+// reread stores a mark and parses it.
+func reread(t testing.TB, m *Mark) (*Mark, error) {
+	t.Helper()
+	key, value := record(t, m)
+	return ParseMark(key, value, m.At)
+}
+
+// checkJSONMark checks a mark against a golden file that has it all in JSON, and that
+// it loses nothing in the current version.
+func checkJSONMark(t *testing.T, file string, want *Mark) {
+	t.Helper()
+	text, err := json.Marshal(want)
+	require.NoError(t, err)
+	golden.Check(t, file, string(text))
+	stored := []byte(golden.Read(t, file))
+	want.Digest = crc32.ChecksumIEEE(stored)
+	got, err := ParseMark(nil, stored, want.At)
+	require.NoError(t, err, file)
+	require.Equal(t, want, got, file)
+
+	require.Equal(t, want.Version == 1, want.fitsVersion1(), "whether the first release may read %s", file)
+	if want.Version == 1 {
+		require.Equal(t, string(stored), string(encoded(t, want)), file)
 	}
-	return b
+	want.Version = Version
+	got, err = reread(t, want)
+	require.NoError(t, err, file)
+	want.Digest = got.Digest
+	require.Equal(t, want, got, file)
 }
 
 func TestGoldenMarks(t *testing.T) {
 	for _, want := range chain() {
-		file := "v1/mark-" + string(want.Kind) + ".json"
-		golden.Check(t, file, string(encoded(t, want)))
-		stored := []byte(golden.Read(t, file))
-		want.Digest = crc32.ChecksumIEEE(stored)
-		if got, err := ParseMark(stored, want.At); err != nil || !reflect.DeepEqual(got, want) {
-			t.Errorf("%s: got %+v, %v", file, got, err)
-		}
+		checkJSONMark(t, "v1/mark-"+string(want.Kind)+".json", want)
 	}
 }
 
@@ -77,9 +111,10 @@ func TestRecordsThatDoNotCount(t *testing.T) {
 	open := encoded(t, chain()[0])
 	for _, value := range []string{
 		"", "hello", "null", "[]", "{}", `{"at":0}`, `{"version":1}`, `{"version":2,"at":5}`, `{"version":1,"at":"0"}`,
+		`{"version":4,"at":1}`, `{"version":4,"at":00}`, `{"version":4,"at":0`, `{"version":4,"at":0}}`,
 		string(open[:len(open)-1]), string(encoded(t, chain()[1])),
 	} {
-		if m, err := ParseMark([]byte(value), 0); m != nil || err != nil {
+		if m, err := ParseMark(nil, []byte(value), 0); m != nil || err != nil {
 			t.Errorf("%q gave %+v, %v", value, m, err)
 		}
 	}
@@ -98,18 +133,25 @@ func TestInconsistentMarks(t *testing.T) {
 		"open without state":     func(m *Mark) { m.Kind = KindOpen },
 		"stream with a snapshot": func(m *Mark) { m.Snapshot = &Snapshot{} },
 		"partition":              func(m *Mark) { m.Runs[0].Partition = -1 },
-		"records":                func(m *Mark) { m.Runs[0].Records++ },
+		"records":                func(m *Mark) { m.Runs[0].Last = m.Runs[0].First - 2 },
 		"empty run":              func(m *Mark) { m.Runs[0] = Run{First: 1} },
 		"bytes":                  func(m *Mark) { m.Runs[0].Bytes = -1 },
 	} {
-		m := chain()[2]
-		damage(m)
-		if _, err := ParseMark(encoded(t, m), m.At); !errors.Is(err, ErrMalformed) {
-			t.Errorf("%s: got %v", name, err)
+		for _, version := range []int{1, Version} {
+			m := chain()[2]
+			m.Version = version
+			damage(m)
+			if _, err := reread(t, m); !errors.Is(err, ErrMalformed) {
+				t.Errorf("%s in version %d: got %v", name, version, err)
+			}
 		}
 	}
+	miscounted := chain()[2]
+	miscounted.Runs[0].Records++
+	_, err := reread(t, miscounted)
+	require.ErrorIs(t, err, ErrMalformed)
 	for _, value := range []string{`{"version":1,"at":0,"kind":"open","to":"no LSN"}`, `{"version":1,"at":0,"previous":-1}`} {
-		if _, err := ParseMark([]byte(value), 0); !errors.Is(err, ErrMalformed) {
+		if _, err := ParseMark(nil, []byte(value), 0); !errors.Is(err, ErrMalformed) {
 			t.Errorf("%s: got %v", value, err)
 		}
 	}
@@ -118,7 +160,7 @@ func TestInconsistentMarks(t *testing.T) {
 func TestOversizedMarkIsNotWritten(t *testing.T) {
 	m := chain()[0]
 	m.State.Slot = strings.Repeat("x", MaxMarkBytes)
-	if _, err := m.Encode(); err == nil || !strings.Contains(err.Error(), "over the limit") {
+	if _, _, err := m.Encode(); err == nil || !strings.Contains(err.Error(), "over the limit") {
 		t.Errorf("got %v", err)
 	}
 }
@@ -141,11 +183,12 @@ func TestFollows(t *testing.T) {
 }
 
 func FuzzParseMark(f *testing.F) {
-	for _, m := range chain() {
-		f.Add(encoded(f, m), m.At)
+	for _, m := range append(chain(), slices.Collect(maps.Values(keyedMarks()))...) {
+		key, value := record(f, m)
+		f.Add(key, value, m.At)
 	}
-	f.Fuzz(func(t *testing.T, value []byte, offset int64) {
-		m, err := ParseMark(value, offset)
+	f.Fuzz(func(t *testing.T, key, value []byte, offset int64) {
+		m, err := ParseMark(key, value, offset)
 		if err != nil && (m != nil || !errors.Is(err, ErrMalformed) && !errors.Is(err, ErrNewerFormat)) {
 			t.Fatalf("got %+v, %v", m, err)
 		}
@@ -155,12 +198,17 @@ func FuzzParseMark(f *testing.F) {
 		if m.At != offset {
 			t.Fatalf("a mark for offset %d counts at %d", m.At, offset)
 		}
-		stored, err := m.Encode()
-		if err != nil {
+		if key, value, err = m.Encode(); err != nil {
 			return // Go reads some time zones that it refuses to write.
 		}
-		if again, err := ParseMark(stored, offset); again == nil || string(encoded(t, again)) != string(stored) {
-			t.Fatalf("%s came back as %+v, %v", stored, again, err)
+		if slices.ContainsFunc(m.Runs, func(r Run) bool { return len(r.Topic) > maxTopicBytes }) {
+			return // JSON can name a topic that Kafka cannot have.
 		}
+		again, err := ParseMark(key, value, offset)
+		require.NoError(t, err)
+		require.Equal(t, m.Runs, append(m.Runs[:0:0], again.Runs...))
+		keyAgain, valueAgain := record(t, again)
+		require.Equal(t, key, keyAgain)
+		require.Equal(t, string(value), string(valueAgain))
 	})
 }

@@ -31,7 +31,7 @@ func TestStrangersAreNotRequests(t *testing.T) {
 }
 
 func TestNewerRequests(t *testing.T) {
-	for _, value := range []string{`{"version":4}`, `{"tables":"changed","version":4}`} {
+	for _, value := range []string{`{"version":5}`, `{"tables":"changed","version":5}`} {
 		_, err := ParseRequest([]byte(value))
 		require.ErrorIs(t, err, ErrNewerFormat, value)
 	}

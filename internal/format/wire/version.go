@@ -10,48 +10,32 @@ import (
 )
 
 // Version is the highest version of marks and requests that this release reads.
-// Each is written with the lowest version whose readers understand it, so that
-// older readers go on until something new is used.
-const Version = 3
+const Version = 4
+
+// keyedVersion is the first whose marks have a key. Earlier ones are all JSON.
+const keyedVersion = 4
 
 // ErrNewerFormat means that a later release wrote something that counts.
 var ErrNewerFormat = pgstored.ErrNewerFormat
 
-// kindVersions gives each kind of mark the version that introduced it.
-var kindVersions = map[MarkKind]int{
-	KindOpen:     1,
-	KindStream:   1,
-	KindSnapshot: 1,
-	KindChunk:    2,
-}
-
-// lowestVersion is the one place that decides a mark's version. A new part that
-// a reader may ignore leaves it alone. One without which a reader would deliver
-// something wrong, or report a loss, must raise it here.
-func (m *Mark) lowestVersion() int {
-	version := kindVersions[m.Kind]
-	switch {
-	case version == 0:
-	case m.Migration != nil, slices.ContainsFunc(m.Runs, Run.HasMessages):
-		return 3
-	case m.State != nil && m.State.Hidden != nil: // an earlier producer would publish those columns
-		return 3
-	case m.usesBackfills():
-		return 2
-	}
-	return version
+// fitsVersion1 reports whether the first release may be shown the mark. A new part that
+// a reader may ignore changes nothing here. One without which a reader would deliver
+// something wrong, or report a loss, needs a new version.
+func (m *Mark) fitsVersion1() bool {
+	hides := m.State != nil && m.State.Hidden != nil // that producer would publish those columns
+	return !hides && m.Migration == nil && !slices.ContainsFunc(m.Runs, Run.HasMessages) && !m.usesBackfills()
 }
 
 func (m *Mark) usesBackfills() bool {
 	s := m.State
-	return m.Seeding || len(m.Joining) > 0 || m.Snapshot != nil && m.OldestMark() < m.At ||
+	return m.Kind == KindChunk || m.Seeding || len(m.Joining) > 0 || m.Snapshot != nil && m.OldestMark() < m.At ||
 		s != nil && (s.Restating || len(s.Requested)+len(s.Joining)+len(s.Backfills) > 0)
 }
 
-// lowestVersion is the same for a request.
+// lowestVersion is the lowest whose producers can serve the request.
 func (r *Request) lowestVersion() int { return 1 }
 
-// CheckCarriable returns ErrNewerFormat if a mark was stored with fields that
+// CheckCarriable returns ErrNewerFormat if a mark's value has fields that
 // this release would drop by writing the next one. Readers need not ask.
 func CheckCarriable(stored []byte) error {
 	// Runs, chunks and snapshots describe only their own mark, so nothing carries them on.

@@ -7,24 +7,34 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func TestMarksGetTheLowestVersion(t *testing.T) {
-	for _, m := range chain() {
-		m.Version = 7
-		require.Contains(t, string(encoded(t, m)), `{"version":1,`, m.Kind)
+func TestAMarkGetsVersion1OnlyIfItMay(t *testing.T) {
+	for _, c := range []struct {
+		mark         *Mark
+		before, want int
+	}{
+		{chain()[2], 0, 1},
+		{chain()[2], 1, 1},
+		{chain()[2], 2, Version},
+		{backfillMarks()["chunk"], 1, Version},
+	} {
+		c.mark.Version = c.before
+		got, err := reread(t, c.mark)
+		require.NoError(t, err)
+		require.Equal(t, c.want, got.Version)
 	}
-	_, err := (&Mark{Kind: "unlisted"}).Encode()
-	require.ErrorContains(t, err, "has no version")
+	_, _, err := (&Mark{Kind: "unlisted"}).Encode()
+	require.ErrorContains(t, err, "unlisted")
 }
 
 func TestNewerMarksAreNotDamage(t *testing.T) {
 	for _, value := range []string{
-		`{"version":4,"at":5,"kind":"stream"}`,
-		`{"runs":"changed","from":7,"version":4,"at":5}`,
-		`{"to":"changed","version":4,"at":5}`,
+		`{"version":5,"at":5,"kind":"stream"}`,
+		`{"runs":"changed","from":7,"version":5,"at":5}`,
+		`{"to":"changed","version":5,"at":5}`,
 		`{"version":1,"at":5,"kind":"later"}`,
 		`{"version":1,"at":5,"runs":"changed","kind":"later"}`,
 	} {
-		_, err := ParseMark([]byte(value), 5)
+		_, err := ParseMark(nil, []byte(value), 5)
 		require.ErrorIs(t, err, ErrNewerFormat, value)
 		require.NotErrorIs(t, err, ErrMalformed, value)
 	}
@@ -50,7 +60,7 @@ func TestAddedFieldsAreReadButNotCarriedOn(t *testing.T) {
 		stored := string(encoded(t, c.mark))
 		require.Contains(t, stored, c.after)
 		added := []byte(strings.Replace(stored, c.after, c.after+`"added":true,`, 1))
-		parsed, err := ParseMark(added, c.mark.At)
+		parsed, err := ParseMark(nil, added, c.mark.At)
 		require.NoError(t, err, c.after)
 		require.Equal(t, stored, string(encoded(t, parsed)), c.after)
 		if !c.carried {

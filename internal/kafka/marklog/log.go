@@ -164,7 +164,7 @@ func (l *Log) last(ctx context.Context, from, to int64) (found *wire.Mark, unrea
 }
 
 func (l *Log) parse(record *kgo.Record) (*wire.Mark, error) {
-	mark, err := wire.ParseMark(record.Value, record.Offset)
+	mark, err := wire.ParseMark(record.Key, record.Value, record.Offset)
 	if errors.Is(err, wire.ErrMalformed) {
 		return nil, retry.Permanent(l.partition.Loss(record.Offset, "the mark is damaged (%v)", err))
 	}

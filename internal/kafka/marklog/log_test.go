@@ -52,9 +52,13 @@ func (f fixture) stream(w *Writer, to unbottle.LSN) *wire.Mark {
 
 func (f fixture) appendRaw(values ...string) {
 	for _, value := range values {
-		_, err := f.log.client.Append(f.t.Context(), topic, nil, []byte(value))
-		require.NoError(f.t, err)
+		f.appendRecord(nil, []byte(value))
 	}
+}
+
+func (f fixture) appendRecord(key, value []byte) {
+	_, err := f.log.client.Append(f.t.Context(), topic, key, value)
+	require.NoError(f.t, err)
 }
 
 func damaged(at int) string { return fmt.Sprintf(`{"version":1,"at":%d,"kind":"stream","to":7}`, at) }
@@ -105,6 +109,30 @@ func TestWriterLinksMarks(t *testing.T) {
 	state, err := f.log.State(t.Context(), marks[2])
 	require.NoError(t, err)
 	require.Equal(t, oneTable, state)
+}
+
+func TestAChainKeepsVersion1UntilAMarkNeedsMore(t *testing.T) {
+	f := newFixture(t)
+	f.appendRaw(`{"version":1,"at":0,"previous":-1,"kind":"open","base_at":-1,"state":{}}`)
+	first, w := f.head().Mark, f.open()
+	f.stream(w, 10)
+	require.NoError(t, w.Append(t.Context(), &wire.Mark{Kind: wire.KindChunk, To: 10, Chunks: []wire.Chunk{{}}}))
+	f.stream(w, 20)
+	f.stream(f.open(), 30)
+
+	marks, err := f.log.Follow(first).Next(t.Context(), 0)
+	require.NoError(t, err)
+	var versions []int
+	for _, mark := range marks {
+		versions = append(versions, mark.Version)
+	}
+	require.Equal(t, []int{1, 1, 4, 4, 4, 4}, versions)
+}
+
+func TestANewChainHasTheCurrentVersion(t *testing.T) {
+	f := newFixture(t)
+	f.stream(f.open(), 10)
+	require.Equal(t, wire.Version, f.head().Mark.Version)
 }
 
 func TestANewEpochFencesTheOldOne(t *testing.T) {
@@ -198,23 +226,23 @@ func TestFollowerHandsOverWhatIsSoundBeforeItStops(t *testing.T) {
 }
 
 func TestOpenDoesNotThinOutANewerState(t *testing.T) {
-	open := &wire.Mark{Kind: wire.KindOpen, Previous: wire.None, BaseAt: wire.None, State: oneTable}
-	stream := &wire.Mark{Kind: wire.KindStream, At: 1, BaseAt: wire.None}
+	open := &wire.Mark{Kind: wire.KindOpen, Version: wire.Version, Previous: wire.None, BaseAt: wire.None, State: oneTable}
+	stream := &wire.Mark{Kind: wire.KindStream, Version: wire.Version, At: 1, BaseAt: wire.None}
 	for name, c := range map[string]struct {
-		marks []*wire.Mark
-		after string
+		marks        []*wire.Mark
+		text, edited string
 	}{
-		"in the last mark's state": {[]*wire.Mark{open}, `"storage":{`},
-		"in an earlier state":      {[]*wire.Mark{open, stream}, `"state":{`},
-		"in the last mark":         {[]*wire.Mark{open, stream}, `"kind":"stream",`},
+		"in the last mark's state": {[]*wire.Mark{open}, `"storage":{`, `"storage":{"added":1,`},
+		"in an earlier state":      {[]*wire.Mark{open, stream}, `"state":{`, `"state":{"added":1,`},
+		"in the last mark":         {[]*wire.Mark{open, stream}, `"at":1`, `"at":1,"added":1`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)
 			for _, mark := range c.marks {
 				mark := *mark
-				value, err := mark.Encode()
+				key, value, err := mark.Encode()
 				require.NoError(t, err)
-				f.appendRaw(string(bytes.Replace(value, []byte(c.after), []byte(c.after+`"added":1,`), 1)))
+				f.appendRecord(key, bytes.Replace(value, []byte(c.text), []byte(c.edited), 1))
 			}
 			head := f.head()
 			_, err := f.log.Open(t.Context(), head, 7, &wire.State{})

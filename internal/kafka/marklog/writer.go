@@ -57,7 +57,7 @@ func (l *Log) Open(ctx context.Context, head Head, id wire.NamespaceID, state *w
 	}
 	previous := head.Mark
 	if previous == nil {
-		previous = &wire.Mark{At: wire.None, BaseAt: wire.None, Namespace: id}
+		previous = &wire.Mark{Version: wire.Version, At: wire.None, BaseAt: wire.None, Namespace: id}
 	}
 	open := &wire.Mark{
 		Kind: wire.KindOpen, At: head.End, Epoch: head.End, To: previous.To, Last: previous.Last,
@@ -87,11 +87,13 @@ func (w *Writer) append(ctx context.Context, mark *wire.Mark) error {
 	if mark.IsBase() {
 		mark.BaseAt = mark.At
 	}
-	value, err := mark.Encode()
+	// A chain that the first release began stays readable to it until a mark needs more.
+	mark.Version = w.last.Version
+	key, value, err := mark.Encode()
 	if err != nil {
 		return retry.Permanent(err)
 	}
-	offset, err := w.log.client.Append(ctx, w.log.partition.Topic, nil, value)
+	offset, err := w.log.client.Append(ctx, w.log.partition.Topic, key, value)
 	if err != nil {
 		return err
 	}
