@@ -74,7 +74,7 @@ UNBOTTLE_<FLAG>_FILE names, which is the place for secrets.
 	root.PersistentFlags().StringVar(&a.logFormat, "log-format", "text", "`format` of the log on standard error: text or json")
 	root.PersistentFlags().TextVar(&a.logLevel, "log-level", slog.LevelInfo, "least `level` to log: debug, info, warn or error")
 	addGroup(root, "Run:", a.produceCommand(), a.applyCommand(), a.relayCommand(), a.tailCommand())
-	addGroup(root, "Look:", a.namespacesCommand(), a.statusCommand(), a.doctorCommand(), a.verifyCommand())
+	addGroup(root, "Look:", a.namespacesCommand(), a.statusCommand(), a.doctorCommand(), a.verifyCommand(), a.marksCommand())
 	addGroup(root, "Look after:", a.snapshotCommand(), a.positionCommand(), a.sequencesCommand(), a.pruneCommand(), a.dropCommand())
 	addGroup(root, "Try out:", a.demoCommand(), a.devCommand())
 	completeChoices(root)
