@@ -111,7 +111,7 @@ func (b *Buffer[H]) Release(frontier unbottle.LSN) (*Transaction[H], error) {
 	b.tree.DeleteMin()
 	next, _ := b.tree.Min()
 	delete(b.byLSN, t.LSN())
-	b.oldest = b.byLSN[next] // nil if none is left, since zero has been released
+	b.oldest = b.byLSN[next] // nil if none is left
 	b.earliest = t.LSN() + 1
 	return t, nil
 }
