@@ -102,6 +102,8 @@ type mirrorer struct {
 	// stalled is set once a load of the first snapshot has been rolled back for want of
 	// chunks. Empty tables are then left for the snapshot.
 	stalled bool
+	// collided is set once reordering has failed. Updates keep their order from then on.
+	collided bool
 
 	asides
 }
@@ -128,7 +130,9 @@ func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source
 			m.closeAside()
 		}
 	}()
-	p, err := m.newPipeline(ctx, session, m.options)
+	options := m.options
+	options.Reorder = !m.collided
+	p, err := m.newPipeline(ctx, session, options)
 	if err != nil {
 		return passEnd{}, err
 	}
@@ -140,6 +144,7 @@ func (m *mirrorer) apply(ctx context.Context, session *sinkstate.Session, source
 	}
 	stopped := p.run(ctx, source)
 	if stopped != nil {
+		m.collided = m.collided || stopped.Restart == mirror.Collided
 		stopped.err = p.target.ExplainLocks(stopped.err)
 		if stopped.err != nil && retry.Transient(stopped.err) || ctx.Err() != nil {
 			return passEnd{}, cmp.Or(stopped.err, ctx.Err())

@@ -244,6 +244,20 @@ func TestDeferrableKeysNeedNoReplicaRole(t *testing.T) {
 	}
 }
 
+func TestReferencedValuesChangeHandsWithoutTheReplicaRole(t *testing.T) {
+	l := newLab(t, `CREATE TABLE items (id int PRIMARY KEY, v text UNIQUE); CREATE TABLE parts (v text REFERENCES items (v) DEFERRABLE);
+		INSERT INTO items SELECT i, i FROM generate_series(1, 50) i; INSERT INTO parts SELECT v FROM items`)
+	l.db.Exec(t, fmt.Sprintf("CREATE SCHEMA unbottle AUTHORIZATION %s; GRANT SELECT, INSERT, UPDATE, DELETE ON items TO %[1]s", l.useRole()))
+	rotation := []ct.Change{update(50, "spare")}
+	for id := 49; id > 0; id-- {
+		rotation = append(rotation, update(id, fmt.Sprint(id+1)))
+	}
+	l.Commit(append(rotation, update(50, "1"))...)
+	require.NoError(l, l.mirror(plainly))
+	l.expect("SELECT count(*) FROM items WHERE v::int = id % 50 + 1", "50")
+	require.False(l, l.logged("a batch failed"))
+}
+
 func TestIdleProgressIsThrottledUnlessAwaited(t *testing.T) {
 	l := newLab(t, itemsSchema)
 	l.startMirror(plainly)

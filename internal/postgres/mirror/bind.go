@@ -68,6 +68,7 @@ func (t *Target) Bind(ctx context.Context, txn *unbottle.Transaction, sources []
 	for i, source := range sources {
 		t.bindings[source] = newBinding(source, targets[i], t.options.AcceptLoss)
 		t.bindings[source].boundAt = txn
+		t.bindings[source].ordered = targets[i].collidesBeyondKey() && !t.options.Reorder
 		if !t.options.DDL {
 			t.warnOnce(t.migration(ctx, source, targets[i]).unfilled()...)
 		}

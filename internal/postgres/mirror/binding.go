@@ -25,8 +25,10 @@ type Binding struct {
 	keyless  bool
 	lookup   []equality
 	unique   bool // the lookup finds at most one row
-	// foldable is set if nothing but the key can tell changes apart by their order.
+	// foldable is set if the target has a unique index on just the source's key.
 	foldable bool
+	// ordered is set if folded updates must keep their order. See [Options.Reorder].
+	ordered bool
 	// contested are those whose values decide whether two rows collide.
 	contested []int
 
@@ -72,7 +74,7 @@ func newBinding(source *unbottle.Table, target *table, acceptLoss Columns) *Bind
 			b.lookup, b.unique = lookup, exact
 		}
 	}
-	b.foldable = b.unique && !b.keyless && len(b.unindexed()) == 0 && target.Constraints == 1
+	b.foldable = b.unique && !b.keyless && len(b.unindexed()) == 0
 	if len(b.lookup) == 0 {
 		b.lookup = b.cheapFilter()
 	}

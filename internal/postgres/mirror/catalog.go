@@ -251,6 +251,9 @@ func (t *table) silence() {
 	t.silenced, t.Reacts, t.DisableBeforeTriggers = len(t.Silences) > 0, false, nil
 }
 
+// collidesBeyondKey reports whether rows can collide under another index than its one key.
+func (t *table) collidesBeyondKey() bool { return t.Constraints > 1 }
+
 func (t *table) exists() bool { return t.Kind != "" }
 
 // family returns the table's name and its relatives'.

@@ -7,8 +7,8 @@ import (
 )
 
 // shortenChains merges each update into the last change that wrote its row, unless it
-// touches a value for which rows compete. It serves tables whose changes must keep their
-// order. Postgres cannot remove the versions that a transaction leaves of a row, and
+// touches a value for which rows compete. It serves tables that cannot be
+// folded. Postgres cannot remove the versions that a transaction leaves of a row, and
 // steps through all of them at each update, so a long one costs the square of their number.
 func (b *Binding) shortenChains(changes []*unbottle.Change) []*unbottle.Change {
 	shortened := make([]*unbottle.Change, 0, len(changes))

@@ -4,30 +4,34 @@ import (
 	"github.com/unbottle/unbottle"
 )
 
-// arrays returns a bulk statement's parameters: an array literal for each.
+// arrays returns a bulk statement's parameters: an array literal for each. There
+// must be a change.
 func (b *Binding) arrays(st *statement, changes []*unbottle.Change) [][]byte {
-	arrays := make([][]byte, len(st.args))
+	// Row by row, since the changes lie far apart in memory.
+	sizes := make([]int, len(st.args))
+	for _, change := range changes {
+		for i, arg := range st.args {
+			sizes[i] += len(arg.of(change).Text) + len(`NULL,`)
+		}
+	}
+	arrays, delimiters := make([][]byte, len(st.args)), make([]byte, len(st.args))
 	for i, arg := range st.args {
-		delimiter := ","
+		arrays[i], delimiters[i] = append(make([]byte, 0, 1+sizes[i]), '{'), ','
 		if c := b.columns[arg.place]; c.ArrayOID != 0 {
-			delimiter = c.Delimiter // a semicolon for boxes
+			delimiters[i] = c.Delimiter[0] // a semicolon for boxes
 		}
-		size := 2
-		for _, change := range changes {
-			size += len(arg.of(change).Text) + len(`NULL,`)
-		}
-		array := append(make([]byte, 0, size), '{')
-		for n, change := range changes {
-			if n > 0 {
-				array = append(array, delimiter...)
-			}
+	}
+	for _, change := range changes {
+		for i, arg := range st.args {
 			if value := arg.of(change); value.Kind == unbottle.Present {
-				array = append(arrayEscapes.append(append(array, '"'), value.Text), '"')
+				arrays[i] = append(arrayEscapes.append(append(arrays[i], '"'), value.Text), '"', delimiters[i])
 			} else {
-				array = append(array, "NULL"...)
+				arrays[i] = append(append(arrays[i], "NULL"...), delimiters[i])
 			}
 		}
-		arrays[i] = append(array, '}')
+	}
+	for _, array := range arrays {
+		array[len(array)-1] = '}'
 	}
 	return arrays
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/unbottle/unbottle"
+	"github.com/unbottle/unbottle/internal/postgres/pgdial"
 	"github.com/unbottle/unbottle/internal/retry"
 	"github.com/unbottle/unbottle/internal/suggest"
 )
@@ -46,6 +47,11 @@ func (t *Target) diagnose(ctx context.Context, err error, exact bool) (Outcome, 
 			return Outcome{}, err
 		case now.Version != failed.binding.target.Version:
 			return Outcome{Restart: Altered}, nil
+		}
+	}
+	if !exact && inStep && t.options.Reorder && failed.binding.foldable && failed.binding.target.collidesBeyondKey() {
+		if code := pgdial.Code(err); code == uniqueViolation || code == exclusionViolation {
+			return Outcome{Restart: Collided}, nil
 		}
 	}
 	if !exact {

@@ -24,6 +24,16 @@ var lanes = map[string]bool{"folded": false, "ordered": true}
 // in the ordered lane cannot hide a fault of the folded one.
 func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordered bool) (Outcome, error) {
 	t.Helper()
+	outcome, err := tryOnce(t, db, source, ordered, true)
+	if outcome.Restart == Collided {
+		return tryOnce(t, db, source, ordered, false)
+	}
+	return outcome, err
+}
+
+// tryOnce is applyOnce without the second try that Collided asks for.
+func tryOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordered, reorder bool) (Outcome, error) {
+	t.Helper()
 	source.Close()
 	ctx, log := t.Context(), slog.New(slog.DiscardHandler)
 	cfg, err := pgdial.Config("target", db.URL, Settings)
@@ -34,7 +44,7 @@ func applyOnce(t testing.TB, db *testenv.DB, source *consumertest.Source, ordere
 	_, err = session.Conn.Exec(ctx, "DELETE FROM unbottle.positions WHERE name <> $1", t.Name()) // frees the tables of earlier subtests
 	require.NoError(t, err)
 	untyped := Columns{} // the tests leave out the types of columns that have the target's
-	target, err := Open(ctx, session, Options{Replace: true, AcceptLoss: untyped, Warned: map[Problem]bool{}, Log: log})
+	target, err := Open(ctx, session, Options{Replace: true, Reorder: reorder, AcceptLoss: untyped, Warned: map[Problem]bool{}, Log: log})
 	require.NoError(t, err)
 	var (
 		ops     []Op

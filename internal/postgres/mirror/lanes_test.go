@@ -21,6 +21,7 @@ type model struct {
 	definitions []*unbottle.Table
 	rows        map[int]row
 	holders     map[int]int // the row that each tag was last offered to
+	freed       int         // the tag that an update last gave up
 }
 
 func newModel(name string, keyed bool) *model {
@@ -39,7 +40,7 @@ func (m *model) change(dice *rand.Rand) ct.Change {
 		slices.Reverse(m.definitions)
 	}
 	table, id, spare := m.definitions[0], dice.IntN(keys), dice.IntN(keys)
-	tag := dice.IntN(2 * keys)
+	tag := []int{dice.IntN(2 * keys), m.freed}[dice.IntN(2)]
 	for m.rows[m.holders[tag]]["tag"] == tag {
 		tag++
 	}
@@ -60,10 +61,10 @@ func (m *model) change(dice *rand.Rand) ct.Change {
 	set := row{"id": id, "tag": old["tag"]}
 	if luck < 510 && m.rows[spare] == nil {
 		delete(m.rows, id)
-		id, set["id"] = spare, spare
+		id, set["id"], m.holders[old["tag"].(int)] = spare, spare, spare
 	}
 	if dice.IntN(2) == 0 {
-		set["tag"] = tag
+		set["tag"], m.freed = tag, old["tag"].(int)
 	}
 	if dice.IntN(2) == 0 {
 		set["body"] = body
@@ -86,6 +87,10 @@ func TestBothLanesEndInTheSourcesRows(t *testing.T) {
 		CREATE TABLE plain (id int PRIMARY KEY, tag int, body text);
 		CREATE TABLE tagged (id int PRIMARY KEY, tag int UNIQUE, body text);
 		CREATE TABLE excluding (id int PRIMARY KEY, tag int, body text, EXCLUDE (tag WITH =));
+		CREATE TABLE partial (id int PRIMARY KEY, tag int, body text, extra serial UNIQUE);
+		CREATE UNIQUE INDEX ON partial ((-tag)) WHERE body IS NOT NULL;
+		CREATE TABLE derived (id int PRIMARY KEY, tag int, body text, twice int GENERATED ALWAYS AS (2 * tag) STORED UNIQUE);
+		CREATE TABLE renumbered (id int PRIMARY KEY, tag int GENERATED ALWAYS AS IDENTITY UNIQUE, body text);
 		CREATE TABLE rekeyed (body text, tag bigint PRIMARY KEY, id bigint, extra serial);
 		CREATE TABLE numbered (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, tag int GENERATED ALWAYS AS IDENTITY, body text);
 		CREATE TABLE split (id int PRIMARY KEY, tag int, body text) PARTITION BY HASH (id);
@@ -100,7 +105,7 @@ func TestBothLanesEndInTheSourcesRows(t *testing.T) {
 	for seed := range uint64(2) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			models := []*model{newModel("keyless", false)}
-			for _, name := range []string{"plain", "tagged", "excluding", "rekeyed", "numbered", "split", "leaves"} {
+			for _, name := range []string{"plain", "tagged", "excluding", "partial", "derived", "renumbered", "rekeyed", "numbered", "split", "leaves"} {
 				models = append(models, newModel(name, true))
 			}
 			dice, source := rand.New(rand.NewPCG(seed, 0)), new(ct.Source)
@@ -131,7 +136,7 @@ func TestBothLanesEndInTheSourcesRows(t *testing.T) {
 func TestBothLanesNoticeDrift(t *testing.T) {
 	table := ct.Table("t", "id int key", "v")
 	insert := func(i int) ct.Change { return ct.Insert(table, row{"id": i}) }
-	update := func(i int) ct.Change { return ct.Update(table, nil, row{"id": i, "v": "new"}) }
+	update := func(i int) ct.Change { return ct.Update(table, nil, row{"id": i, "v": i}) }
 	remove := func(i int) ct.Change { return ct.Delete(table, row{"id": i}) }
 	const allBut7, only7 = "SELECT i FROM generate_series(0, 99) i WHERE i <> 7", "SELECT 7"
 	db := testenv.Database(t)
@@ -148,21 +153,23 @@ func TestBothLanesNoticeDrift(t *testing.T) {
 		"insert twice":       {"SELECT 100", append(times(insert), insert(7), remove(7))},
 		"update a ghost":     {"SELECT 100", append(times(insert), remove(7), update(7))},
 	} {
-		t.Run(name, func(t *testing.T) {
-			db.Exec(t, "DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t "+c.rows)
-			before := db.Query(t, "TABLE t")
-			var source ct.Source
-			txn := source.Commit(c.changes...)
-			folded, err := applyOnce(t, db, &source, false)
-			require.NoError(t, err)
-			require.NotEmpty(t, folded.BatchFailure)
-			ordered, err := applyOnce(t, db, &source, true)
-			require.NoError(t, err)
-			require.NotNil(t, ordered.Conflict)
-			require.Equal(t, `(id="7")`, ordered.Conflict.Key)
-			require.Equal(t, txn.LSN, ordered.Conflict.LSN)
-			expect(t, db, "TABLE t", before)
-		})
+		for _, index := range []string{"", "UNIQUE"} {
+			t.Run(name+" "+index, func(t *testing.T) {
+				db.Exec(t, "DROP TABLE IF EXISTS t; CREATE TABLE t (id int PRIMARY KEY, v text "+index+"); INSERT INTO t "+c.rows)
+				before := db.Query(t, "TABLE t")
+				var source ct.Source
+				txn := source.Commit(c.changes...)
+				folded, err := applyOnce(t, db, &source, false)
+				require.NoError(t, err)
+				require.NotEmpty(t, folded.BatchFailure)
+				ordered, err := applyOnce(t, db, &source, true)
+				require.NoError(t, err)
+				require.NotNil(t, ordered.Conflict)
+				require.Equal(t, `(id="7")`, ordered.Conflict.Key)
+				require.Equal(t, txn.LSN, ordered.Conflict.LSN)
+				expect(t, db, "TABLE t", before)
+			})
+		}
 	}
 }
 
@@ -196,6 +203,7 @@ func TestAHotRowIsWrittenOnceInABatch(t *testing.T) {
 		target, err := describe(t.Context(), db.Connect(t), source.TableName)
 		require.NoError(t, err)
 		binding, changes := newBinding(source, target, nil), make([]ct.Change, 1000)
+		binding.ordered = true
 		for i := range changes {
 			changes[i] = ct.Update(source, row{"id": i % 2, "tag": i % 2, "n": i / 2}, row{"n": i/2 + 1})
 		}

@@ -3,8 +3,8 @@
 //
 // The caller has [Target.Bind] match each table to the target's, turns changes into
 // ops with [Binding.Op], and has [Target.Write] run a [Plan] of them. A plan writes
-// the net change of each key in bulk where order cannot matter, and otherwise has
-// a statement for each change.
+// the net change of each key in bulk where the target has that key and no trigger looks
+// on, and otherwise has a statement for each change.
 //
 // A snapshot's rows go through a [Load], and [Target.Replace] writes those that differ.
 //
@@ -35,6 +35,9 @@ var Settings = pgdial.Settings{
 // Altered means that DDL on the target has outdated the bindings.
 const Altered sinkstate.Restart = "a table of the target was altered"
 
+// Collided means that the changes must be applied again without [Options.Reorder].
+const Collided sinkstate.Restart = "a unique value may have passed from one row to another"
+
 // Options are those of pgsink.MirrorOptions that concern the target, and what
 // outlasts a session.
 type Options struct {
@@ -42,6 +45,9 @@ type Options struct {
 	// DDL says that the caller keeps the target's schema equal to the source's.
 	DDL        bool
 	AcceptLoss Columns
+	// Reorder bets that no update takes a unique value from another updated row, and
+	// so folds updates in any order. The target's index tells if the bet is lost.
+	Reorder bool
 	// Diverging holds each [Outcome.Divergence] of earlier sessions.
 	Diverging map[Divergence]bool
 	// Warned holds what has been logged, in this session or an earlier one.

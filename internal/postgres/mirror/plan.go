@@ -106,7 +106,9 @@ func planSteps(ops []Op, oneByOne bool) []step {
 	}
 	if txn := ops[0].txn; txn == ops[len(ops)-1].txn {
 		for i := range p.steps {
-			p.steps[i].txn = txn
+			if p.steps[i].binding != nil {
+				p.steps[i].txn = txn
+			}
 		}
 	}
 	return p.steps
@@ -170,25 +172,56 @@ func (p *planner) fold(b *Binding, changes []*unbottle.Change) {
 func (p *planner) net(b *Binding, n net) {
 	p.rows(b, deleteRow, n.deletes)
 	p.rows(b, findRow, n.vacant)
-	for _, alike := range p.byPattern(b, n.updates) {
-		p.rows(b, updateRow, alike)
+	for _, round := range n.updates {
+		for _, alike := range p.byPattern(b, round) {
+			p.update(b, alike)
+		}
 	}
 	p.insert(b, n.inserts)
 }
 
-// byPattern groups updates by the columns that they set.
+// byPattern groups updates by the columns that they set. If their order matters, only
+// neighbours share a group.
 func (p *planner) byPattern(b *Binding, updates []*unbottle.Change) (groups [][]*unbottle.Change) {
 	places := map[string]int{}
 	for _, update := range updates {
 		p.pattern = b.patternOf(p.pattern[:0], updateRow, true, update)
 		place, ok := places[string(p.pattern)]
-		if !ok {
+		if !ok || b.ordered && place != len(groups)-1 {
 			place, groups = len(groups), append(groups, nil)
 			places[string(p.pattern)] = place
 		}
 		groups[place] = append(groups[place], update)
 	}
 	return groups
+}
+
+// An UPDATE writes rows as its join yields them. With neither sequential nor plain index
+// scans, the only plan left is a loop over the arrays, with a bitmap scan for each key. If
+// a server ever chose another, rows could collide, and would then be applied one by one.
+var (
+	planInOrder = command(`SELECT pg_catalog.set_config('enable_indexscan', 'off', true),
+		pg_catalog.set_config('enable_bitmapscan', 'on', true), pg_catalog.set_config('enable_nestloop', 'on', true)`)
+	planFreely = command("SELECT pg_catalog.set_config('enable_indexscan', 'on', true)")
+)
+
+// update adds updates that have one pattern and distinct keys.
+func (p *planner) update(b *Binding, updates []*unbottle.Change) {
+	switch {
+	case len(updates) < bulkFrom:
+		p.rows(b, updateRow, updates)
+	case !b.ordered:
+		b.sortByKey(updates)
+		p.rows(b, updateRow, updates)
+	case b.mayRenumber(b.patternOf(nil, updateRow, true, updates[0])): // that statement has an order of its own
+		for _, update := range updates {
+			p.row(b, updateRow, update)
+		}
+	default:
+		p.steps = append(p.steps, planInOrder)
+		p.rows(b, updateRow, updates)
+		p.steps = append(p.steps, planFreely)
+	}
 }
 
 func (p *planner) insert(b *Binding, inserts []*unbottle.Change) {

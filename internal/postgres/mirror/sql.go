@@ -2,6 +2,7 @@ package mirror
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/unbottle/unbottle"
@@ -64,6 +65,11 @@ func (b *Binding) patternOf(buffer pattern, v verb, bulk bool, change *unbottle.
 		}
 	}
 	return p
+}
+
+// mayRenumber reports whether an update assigns a GENERATED ALWAYS identity.
+func (b *Binding) mayRenumber(p pattern) bool {
+	return slices.ContainsFunc(b.written, func(place int) bool { return b.columns[place].AlwaysIdentity && p.has(place, assigned) })
 }
 
 // statement is SQL whose parameters are values of a change. Each parameter has
