@@ -43,9 +43,9 @@ func (o *outlet) advanceOver(ctx context.Context, part *batch.Part, to unbottle.
 	part.Alone = part.Alone || migration != nil
 	s.tables.End(part, max(to, o.to), o.last)
 	part.End.Migration = migration
-	switch isCommit := len(part.Records) > 0 || migration != nil; {
+	switch {
 	case !s.tables.Told():
-	case isCommit && (part.Backlog || o.advancedAt.Before(o.sequences.notBefore)):
+	case part.IsCommit() && (part.Backlog || o.advancedAt.Before(o.sequences.notBefore)):
 		o.sequences.owed = true
 	default:
 		if part.End.Sequences, err = o.sequences.sample(ctx, s); err != nil {

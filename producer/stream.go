@@ -186,6 +186,10 @@ func (st *streamer) truncate(ctx context.Context, oids []uint32) error {
 func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 	s := st.session
 	defer st.records.Reset()
+	part, err := st.writeAhead(ctx)
+	if err != nil {
+		return err
+	}
 	// This also waits until the commit is visible, so that a backfill's reads see all
 	// that the stream has passed.
 	if st.hadChanges {
@@ -203,15 +207,37 @@ func (st *streamer) committed(ctx context.Context, end unbottle.LSN) error {
 	if st.records.Empty() && migration == nil {
 		return st.idle(ctx, end)
 	}
-	part, err := st.records.Stamp(s.open.Epoch, st.commit, func(full *batch.Part) error { return s.publisher.Send(ctx, full) })
-	if err != nil {
-		return err
+	if part == nil {
+		if part, err = st.stamp(ctx); err != nil {
+			return err
+		}
 	}
 	part.Backlog = st.backlog
 	if err := st.out.advanceOver(ctx, part, end, migration); err != nil || st.out.advancedAt.Sub(s.catalog.RefreshedAt()) < catalogwatch.RefreshEvery {
 		return err
 	}
 	return s.catalog.Refresh(ctx)
+}
+
+// writeAhead lets an idle Kafka take the records while the source is asked about DDL. It
+// returns the part that is left to send, or nil if that is all of them.
+func (st *streamer) writeAhead(ctx context.Context) (*batch.Part, error) {
+	s := st.session
+	if st.records.Empty() || !st.migration.changes.Empty() || s.publisher.QueuedBytes() > 0 || !s.catalog.PollOnlyDelays(st.commit.XID) {
+		return nil, nil
+	}
+	part, err := st.stamp(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rest := &batch.Part{Closes: true, Alone: part.Alone}
+	return rest, s.publisher.Send(ctx, part)
+}
+
+// stamp sends all of the transaction but its last part.
+func (st *streamer) stamp(ctx context.Context) (*batch.Part, error) {
+	s := st.session
+	return st.records.Stamp(s.open.Epoch, st.commit, func(full *batch.Part) error { return s.publisher.Send(ctx, full) })
 }
 
 // idle handles the news that there is nothing more to publish before reached.

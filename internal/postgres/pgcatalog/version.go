@@ -14,6 +14,8 @@ import (
 type Version struct {
 	// Fingerprint differs from the last one if something may have changed.
 	Fingerprint string
+	// Standbys is set if commits may stay unseen until a synchronous standby has them.
+	Standbys bool
 
 	next    int64 // transactions from this one on had not ended
 	running []int64
@@ -35,7 +37,8 @@ SELECT concat_ws(' ',
 
 const enumsQuery = `SELECT sum(xmin::text::int8) FROM pg_enum`
 
-const visibleQuery = `SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8) FROM pg_current_snapshot() AS s`
+const visibleQuery = `SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8),
+  current_setting('synchronous_standby_names') <> '' FROM pg_current_snapshot() AS s`
 
 // ReadVersion sums over every catalog row that Read depends on. Compare it with a
 // Catalog's own Fingerprint: one taken before Read comes back if a new table is dropped.
@@ -55,7 +58,7 @@ func readVersion(ctx context.Context, conn *pgx.Conn, fingerprint string) (v Ver
 }
 
 func (v *Version) queueVisible(batch *pgx.Batch) {
-	batch.Queue(visibleQuery).QueryRow(func(row pgx.Row) error { return row.Scan(&v.next, &v.running) })
+	batch.Queue(visibleQuery).QueryRow(func(row pgx.Row) error { return row.Scan(&v.next, &v.running, &v.Standbys) })
 }
 
 // Sees reports whether a committed transaction's effects were visible. A commit

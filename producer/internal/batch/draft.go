@@ -40,7 +40,7 @@ func (d *Draft) Add(p *Part) {
 	d.end.Chunks = chunks
 	d.end.State = state
 	d.end.Altered = altered
-	if p.End.Kind == wire.KindStream && (len(p.Records) > 0 || p.End.Migration != nil) {
+	if p.IsCommit() {
 		d.Transactions++
 	}
 }

@@ -33,6 +33,8 @@ type Part struct {
 	Backlog bool
 	// Alone keeps it from sharing a mark with other transactions.
 	Alone bool
+	// Closes is set if it has no records, and ends the transaction of the part before it.
+	Closes bool
 	// End is what a mark would say that ended with this part. It is zero if the
 	// transaction goes on.
 	End Boundary
@@ -66,5 +68,10 @@ func NewPart(records, bytes int) *Part {
 
 // Full reports whether further records belong in a new part.
 func (p *Part) Full() bool { return len(p.Arena) >= FullBytes || len(p.Records) >= FullRecords }
+
+// IsCommit reports whether it ends a transaction that has something to publish.
+func (p *Part) IsCommit() bool {
+	return p.End.Kind == wire.KindStream && (len(p.Records) > 0 || p.Closes || p.End.Migration != nil)
+}
 
 func (p *Part) unfinished() bool { return p.End.Kind == "" }

@@ -53,6 +53,7 @@ type Watcher struct {
 	insistedAt        time.Time
 	writersAt         time.Time
 	types             pgcatalog.Types
+	standbys          bool // at the last answer
 	warnedOfUpstream  bool
 }
 
@@ -96,7 +97,7 @@ func (w *Watcher) Refresh(ctx context.Context) error {
 			return err
 		}
 	}
-	w.refreshed = version
+	w.refreshed, w.standbys = version, version.Standbys
 	return w.noteUpstream(ctx)
 }
 
@@ -131,6 +132,13 @@ func (w *Watcher) PollDDL(ctx context.Context, xid uint32) error {
 	return untilVisible(ctx, &w.polled, xid, w.poll)
 }
 
+// PollOnlyDelays reports whether PollDDL would ask the source, and only on behalf of the
+// commit's mark. With synchronous standbys its records must wait too, or a failover could
+// undo what a plain reader of the topics has seen.
+func (w *Watcher) PollOnlyDelays(xid uint32) bool {
+	return !w.refreshed.Sees(xid) && !w.polled.Sees(xid) && !w.standbys
+}
+
 func (w *Watcher) poll(ctx context.Context) error {
 	if err := w.polls.Wait(ctx); err != nil {
 		return err
@@ -141,7 +149,7 @@ func (w *Watcher) poll(ctx context.Context) error {
 	if err == nil && version.Fingerprint != w.polled.Fingerprint {
 		err = w.Refresh(ctx)
 	}
-	w.polled = version
+	w.polled, w.standbys = version, version.Standbys
 	return err
 }
 

@@ -65,7 +65,7 @@ func (p *Publisher) writeRounds(ctx context.Context) error {
 // cost per request and partition would otherwise exceed that of decoding.
 func (p *Publisher) letQueueFill(ctx context.Context, first *batch.Part, limiter *rate.Limiter) error {
 	for turn := range backlogTurns {
-		if first.Alone || p.queuedBytes.Load() >= batch.FullBytes || turn > 0 && !p.inBacklog.Load() {
+		if first.Alone || first.Closes || p.queuedBytes.Load() >= batch.FullBytes || turn > 0 && !p.inBacklog.Load() {
 			break
 		}
 		if err := limiter.Wait(ctx); err != nil {
@@ -90,6 +90,9 @@ func (p *Publisher) gather(first *batch.Part) (round batch.Round, next *batch.Pa
 
 // write returns nil only if every record has an offset.
 func (p *Publisher) write(ctx context.Context, round batch.Round) error {
+	if round.Records == 0 {
+		return nil
+	}
 	var once sync.Once
 	var failure error
 	done := func(record *kgo.Record, err error) {
