@@ -17,7 +17,7 @@ const (
 	// largeRows is the size from which a backfill is worth a stage of its own, and a
 	// snapshot is not waited for.
 	largeRows    = 10_000
-	preloadEvery = 200 * time.Millisecond
+	preloadEvery = 100 * time.Millisecond
 	// quietLimit is how long the first snapshot's transaction stays open for a producer that
 	// copies nothing. It holds back vacuum, and on the source's server the making of a slot.
 	quietLimit = 30 * time.Second
@@ -56,7 +56,12 @@ func (p *pipeline) preloadAt() (at time.Time, wanted bool) {
 }
 
 func (p *pipeline) preloadAwaited(ctx context.Context) *stop {
-	defer func() { p.preloadedAt = time.Now() }()
+	p.preloadedAt = time.Now()
+	defer func(rows int64) {
+		if p.snapshotRows == rows { // only a pass that found nothing is followed by a whole pause
+			p.preloadedAt = time.Now()
+		}
+	}(p.snapshotRows)
 	open, err := p.backfills.Open(ctx)
 	if err != nil {
 		return errorStop(retry.Permanent(err)).ofShortcut()

@@ -36,29 +36,6 @@ func (b *Binding) arrays(st *statement, changes []*unbottle.Change) [][]byte {
 	return arrays
 }
 
-// copyData returns the new rows in COPY's text format.
-func (b *Binding) copyData(changes []*unbottle.Change) []byte {
-	size := 0
-	for _, change := range changes {
-		for _, value := range change.After.Values() {
-			size += len(value.Text) + len(`\N,`)
-		}
-	}
-	data := make([]byte, 0, size)
-	for _, change := range changes {
-		values := change.After.Values()
-		for _, place := range b.written {
-			if values[place].Kind == unbottle.Present {
-				data = append(copyEscapes.append(data, values[place].Text), '\t')
-			} else {
-				data = append(data, "\\N\t"...)
-			}
-		}
-		data[len(data)-1] = '\n'
-	}
-	return data
-}
-
 // escapes gives, for each byte that needs a backslash, what follows it.
 type escapes [256]byte
 

@@ -44,6 +44,8 @@ type Content struct {
 	comparison int
 	// mergesAll is set once a key's first step may not be taken for new.
 	mergesAll, staged, inBase bool
+	// lastCopied is the size of the last copier's rows, which the next will be about.
+	lastCopied int
 
 	unplanned
 }
@@ -51,8 +53,9 @@ type Content struct {
 // unplanned is what a Content has gathered since the last plan.
 type unplanned struct {
 	listed, emptyBase bool
-	inserts           []*unbottle.Change // for the base
-	copyData          []byte             // for the stage
+	inserts           []*unbottle.Change // for the base, until they are enough for a copier
+	copier            *copier
+	copyData          []byte // for the stage
 	merges            []stagedRow
 	mergeAt           map[string]int
 	rows              int64
@@ -218,13 +221,25 @@ func (c *Content) keyOf(row unbottle.Row) ([]byte, error) {
 
 func (c *Content) addNew(key []byte, row unbottle.Row) {
 	if c.base != nil {
-		c.inserts = append(c.inserts, &unbottle.Change{Table: c.source, Op: unbottle.Insert, After: row})
+		c.addToBase(row)
 		return
 	}
 	c.load.json = appendJSON(c.load.json[:0], row.Values())
 	data := append(strconv.AppendInt(c.copyData, int64(c.id), 10), '\t')
 	data = append(copyEscapes.append(data, string(key)), "\t1\tf\t"...)
 	c.copyData = append(copyEscapes.append(data, string(c.load.json)), '\n')
+}
+
+// addToBase writes a row out at once if it can, while that is in the processor's cache.
+func (c *Content) addToBase(row unbottle.Row) {
+	if c.copier != nil {
+		c.copier.add(row.Values())
+		return
+	}
+	c.inserts = append(c.inserts, &unbottle.Change{Table: c.source, Op: unbottle.Insert, After: row})
+	if len(c.inserts) == bulkFrom && c.base.takesCopy() {
+		c.copier, c.inserts = newCopier(c.base, c.inserts, c.lastCopied+c.lastCopied/16), nil
+	}
 }
 
 func (c *Content) merge(key []byte, step stagedRow) {
@@ -265,6 +280,10 @@ func (l *Load) Plan(snapshot *unbottle.Transaction) Plan {
 			p.insert(c.base, c.inserts)
 			c.inBase = true
 		}
+		if c.copier != nil {
+			p.steps = append(p.steps, c.copier.steps()...)
+			c.inBase, c.lastCopied = true, c.copier.size()
+		}
 		if steps := c.stageSteps(); len(steps) > 0 {
 			p.steps = append(p.steps, steps...)
 			plan.stages = append(plan.stages, c.stage)
@@ -290,12 +309,15 @@ type keyFilter struct {
 
 // add reports whether the key is certainly new.
 func (f *keyFilter) add(id int, key []byte) bool {
-	const wordBits = 21
+	const wordBits, nearBits = 21, 7
 	if f.words == nil {
 		f.words, f.seed = make([]uint64, 1<<wordBits), maphash.MakeSeed()
 	}
-	hash := maphash.Bytes(f.seed, key) ^ maphash.Comparable(f.seed, id)
-	word := &f.words[hash>>(64-wordBits)]
+	// Rows mostly come in the order of their keys, so keys that differ only in their last
+	// two bytes share a few cache lines.
+	table := maphash.Comparable(f.seed, id)
+	hash, near := maphash.Bytes(f.seed, key)^table, maphash.Bytes(f.seed, key[:max(0, len(key)-2)])^table
+	word := &f.words[near>>(64-wordBits)^hash>>(64-nearBits)]
 	bits := uint64(1)<<(hash&63) | 1<<(hash>>6&63) | 1<<(hash>>12&63) | 1<<(hash>>18&63)
 	isNew := *word&bits != bits
 	*word |= bits

@@ -225,8 +225,8 @@ func (p *planner) update(b *Binding, updates []*unbottle.Change) {
 }
 
 func (p *planner) insert(b *Binding, inserts []*unbottle.Change) {
-	if len(inserts) >= bulkFrom && len(b.written) > 0 && len(b.computed) == 0 { // COPY returns nothing to compare
-		p.steps = append(p.steps, step{binding: b, want: int64(len(inserts)), copyData: b.copyData(inserts), copySQL: b.copySQL()})
+	if len(inserts) >= bulkFrom && b.takesCopy() {
+		p.steps = append(p.steps, newCopier(b, inserts, 0).steps()...)
 		return
 	}
 	for _, insert := range inserts {
