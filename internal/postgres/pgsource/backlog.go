@@ -8,11 +8,21 @@ import (
 	"github.com/unbottle/unbottle"
 )
 
-const (
-	// Below this many messages a second, the WAL sender's sends are not what takes the time.
-	busyRate = 20_000
+// thresholds say which backlogs are read in bulk.
+type thresholds struct {
+	// sampleFor is how long a backlog is streamed between two thoughts of a bulk read.
+	sampleFor time.Duration
+	// Below busyRate messages a second, the WAL sender's sends are not what takes the time.
+	busyRate float64
 	// leastSpan is the WAL that pays for a new connection and two starts of decoding.
-	leastSpan = 24 << 20
+	leastSpan int64
+	// tempBytes is how large the source's temporary files may get.
+	tempBytes int64
+}
+
+var defaultThresholds = thresholds{sampleFor: 100 * time.Millisecond, busyRate: 20_000, leastSpan: 24 << 20, tempBytes: 1 << 30}
+
+const (
 	// mostSpan bounds the silence before a read's first row.
 	mostSpan = 2 << 30
 	// bulkTime is how long a read should last, since it holds a snapshot.
@@ -38,19 +48,18 @@ type bulkRead struct {
 func (s stretch) rate(now time.Time) float64 { return float64(s.messages) / now.Sub(s.began).Seconds() }
 
 // plan returns the read that should follow the stretch, if streaming would be slower.
-// tempBytes is how large the source's temporary files may get.
-func (s stretch) plan(now time.Time, slot *Slot, confirmed unbottle.LSN, tempBytes int64) (read bulkRead, worthIt bool) {
-	if s.messages == 0 || s.rate(now) < busyRate {
+func (t thresholds) plan(s stretch, now time.Time, slot *Slot, confirmed unbottle.LSN) (read bulkRead, worthIt bool) {
+	if s.messages == 0 || s.rate(now) < t.busyRate {
 		return read, false
 	}
 	walEnd := slot.Confirmed + unbottle.LSN(slot.LagBytes)
 	read.to = min(walEnd, s.to+mostSpan)
-	read.messages = min(int64(s.rate(now)*bulkTime.Seconds()), tempBytes/2/(s.bytes/s.messages+rowOverhead))
+	read.messages = min(int64(s.rate(now)*bulkTime.Seconds()), t.tempBytes/2/(s.bytes/s.messages+rowOverhead))
 	span := min(int64(read.to-s.to), read.messages*int64(s.to-s.from)/s.messages)
 
 	// Each read decodes again from the slot's restart_lsn, which a long transaction holds
 	// back, and sends again all that is not confirmed.
 	decodedAgain := slot.RetainedBytes - int64(walEnd-s.to)
 	sentAgain := int64(s.to - max(slot.Confirmed, confirmed))
-	return read, span >= leastSpan && decodedAgain <= 2*span && sentAgain <= span/2
+	return read, span >= t.leastSpan && decodedAgain <= 2*span && sentAgain <= span/2
 }

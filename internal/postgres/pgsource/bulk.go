@@ -21,11 +21,8 @@ import (
 )
 
 const (
-	// sampleFor is how long a backlog is streamed between two thoughts of a bulk read.
-	sampleFor = 100 * time.Millisecond
 	// restAfterRefusal keeps a read that cannot succeed from being a burden.
 	restAfterRefusal = 10 * time.Minute
-	mostTempBytes    = 1 << 30
 
 	// The second ends a read whose reader has stalled, which the first does not.
 	readTimeouts = "SET LOCAL statement_timeout = '1min'; SET LOCAL tcp_user_timeout = '1min'; "
@@ -41,13 +38,13 @@ var errNoTempLimit = errors.New("nothing limits the temporary file that it needs
 // transactions. Its stream's caller gets each commit once, whichever way it came.
 type bulkReader struct {
 	*Stream
+	thresholds
 	dial func() (*link, error)
 	log  *slog.Logger
 
 	// stretch ends where the last commit did that was passed on.
 	stretch   stretch
 	notBefore time.Time
-	tempBytes int64
 	// row is the first of a read, until it is taken.
 	row []byte
 	// repeats is set within a transaction that was passed on before.
@@ -56,7 +53,7 @@ type bulkReader struct {
 
 // ReadBacklogsInBulk lets Next do so, until ctx ends.
 func (s *Stream) ReadBacklogsInBulk(ctx context.Context, log *slog.Logger) {
-	s.bulk = &bulkReader{Stream: s, log: log, tempBytes: mostTempBytes}
+	s.bulk = &bulkReader{Stream: s, thresholds: defaultThresholds, log: log}
 	s.bulk.dial = func() (*link, error) { return s.source.dialLink(ctx, s.bulk.setLimits, s.checkHolder) }
 }
 
@@ -88,18 +85,18 @@ func (b *bulkReader) leaveStreamIfSlow() error {
 		b.endStretch(now)
 		return nil
 	}
-	if now.Sub(b.stretch.began) < sampleFor {
+	if now.Sub(b.stretch.began) < b.sampleFor {
 		return nil
 	}
 	sample := b.endStretch(now)
-	if sample.rate(now) < busyRate {
+	if sample.rate(now) < b.busyRate {
 		return nil
 	}
 	slot, err := b.checkSlot()
 	if err != nil {
 		return err
 	}
-	if _, worthIt := sample.plan(now, slot, unbottle.LSN(b.confirmed.Load()), b.tempBytes); !worthIt {
+	if _, worthIt := b.plan(sample, now, slot, unbottle.LSN(b.confirmed.Load())); !worthIt {
 		return nil
 	}
 	next, err := b.dial()
@@ -134,10 +131,10 @@ func (b *bulkReader) setLimits(ctx context.Context, conn *pgx.Conn) error {
 		return err
 	}
 	if kilobytes >= 0 { // an administrator has chosen it
-		b.tempBytes = min(kilobytes<<10, mostTempBytes)
+		b.tempBytes = min(kilobytes<<10, b.tempBytes)
 		return nil
 	}
-	_, err = conn.PgConn().Exec(ctx, fmt.Sprint("SET temp_file_limit = ", mostTempBytes>>10)).ReadAll()
+	_, err = conn.PgConn().Exec(ctx, fmt.Sprint("SET temp_file_limit = ", b.tempBytes>>10)).ReadAll()
 	if pgdial.Code(err) == "42501" {
 		return errNoTempLimit
 	}
@@ -189,7 +186,7 @@ func (b *bulkReader) beginRead(sample stretch, ended time.Time) error {
 	if err != nil {
 		return err
 	}
-	read, worthIt := sample.plan(ended, slot, 0, b.tempBytes)
+	read, worthIt := b.plan(sample, ended, slot, 0)
 	if !worthIt {
 		return nil
 	}

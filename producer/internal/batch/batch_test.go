@@ -20,6 +20,7 @@ import (
 //	to=LSN    it ends a transaction there
 //	chunk=T   it is a chunk of that table instead; with "empties", one that empties it
 //	alone     it shares no mark
+//	closes    it ends the transaction whose records were written ahead
 //	kb=N      the size of its records
 //	slot=NAME it has a new state
 //	a/0@5     a record that lands on topic a, partition 0, at offset 5; with "!", a truncation
@@ -62,6 +63,8 @@ func parsePart(t *testing.T, line string) *batch.Part {
 			part.End.Chunks[0].Empties = true
 		case "alone":
 			part.Alone = true
+		case "closes":
+			part.Closes = true
 		case "kb":
 			part.Arena = make([]byte, number<<10)
 		case "slot":
