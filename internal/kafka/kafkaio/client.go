@@ -42,6 +42,8 @@ type Client struct {
 
 	planning sync.Mutex
 	plans    map[TopicSpec]plan
+
+	creations creations
 }
 
 // Dial connects, and fails unless a broker of a supported version answers. The user's

@@ -188,17 +188,11 @@ func refusedSettings(err error) bool {
 func (c *Client) create(ctx context.Context, name string, p plan, validateOnly bool) (Topic, error) {
 	made := Topic{Name: name, Partitions: p.spec.Partitions, Replicas: int(p.spec.Replicas), Configs: p.spec.configs()}
 	maps.DeleteFunc(made.Configs, func(key, _ string) bool { return slices.Contains(p.omitted, key) })
-	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics, request.ValidateOnly = []kmsg.CreateTopicsRequestTopic{p.request(made)}, validateOnly
 	err := c.withinQuota(ctx, func(ctx context.Context) error {
-		response, err := request.RequestWith(ctx, c.Client)
+		answer, err := c.creations.request(ctx, c.Client, p.request(made), validateOnly)
 		if err != nil {
 			return err
 		}
-		if len(response.Topics) != 1 {
-			return fmt.Errorf("the broker answered for %d topics", len(response.Topics))
-		}
-		answer := response.Topics[0]
 		for _, config := range answer.Configs { // which include the cluster's defaults
 			made.note(config.Name, config.Value)
 		}

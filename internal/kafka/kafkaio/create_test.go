@@ -74,6 +74,7 @@ func TestALimitThatTheClusterWouldSetIsRefused(t *testing.T) {
 		if slices.ContainsFunc(request.Topics[0].Configs, func(c kmsg.CreateTopicsRequestTopicConfig) bool { return c.Name == retentionBytes }) {
 			answer = kmsg.CreateTopicsResponseTopic{ErrorCode: kerr.PolicyViolation.Code}
 		}
+		answer.Topic = request.Topics[0].Topic
 		return &kmsg.CreateTopicsResponse{Version: request.Version, Topics: []kmsg.CreateTopicsResponseTopic{answer}}
 	})
 	_, err := c.EnsureTopic(t.Context(), rows.Topic, rowSpec)
