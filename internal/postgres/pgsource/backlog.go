@@ -52,14 +52,13 @@ func (t thresholds) plan(s stretch, now time.Time, slot *Slot, confirmed unbottl
 	if s.messages == 0 || s.rate(now) < t.busyRate {
 		return read, false
 	}
-	walEnd := slot.Confirmed + unbottle.LSN(slot.LagBytes)
-	read.to = min(walEnd, s.to+mostSpan)
+	read.to = min(slot.walEnd(), s.to+mostSpan)
 	read.messages = min(int64(s.rate(now)*bulkTime.Seconds()), t.tempBytes/2/(s.bytes/s.messages+rowOverhead))
 	span := min(int64(read.to-s.to), read.messages*int64(s.to-s.from)/s.messages)
 
 	// Each read decodes again from the slot's restart_lsn, which a long transaction holds
 	// back, and sends again all that is not confirmed.
-	decodedAgain := slot.RetainedBytes - int64(walEnd-s.to)
+	decodedAgain := slot.RetainedBytes - int64(slot.walEnd()-s.to)
 	sentAgain := int64(s.to - max(slot.Confirmed, confirmed))
 	return read, span >= t.leastSpan && decodedAgain <= 2*span && sentAgain <= span/2
 }

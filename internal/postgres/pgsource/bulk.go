@@ -176,14 +176,18 @@ func (b *bulkReader) goOn(sample stretch, ended time.Time) error {
 
 // beginRead confirms what it may, and sets row if a read is worth it.
 func (b *bulkReader) beginRead(sample stretch, ended time.Time) error {
+	// Advancing the slot reads the WAL once more, which only another read repays.
+	slot, err := b.checkSlot()
+	if err != nil || int64(slot.walEnd()-sample.to) < b.leastSpan {
+		return err
+	}
 	name := pgdial.Literal(b.slot)
-	_, err := b.link.ask(fmt.Sprintf("SELECT pg_replication_slot_advance(slot_name, '%[2]s') FROM pg_replication_slots "+
+	_, err = b.link.ask(fmt.Sprintf("SELECT pg_replication_slot_advance(slot_name, '%[2]s') FROM pg_replication_slots "+
 		"WHERE slot_name = %[1]s AND confirmed_flush_lsn < '%[2]s'", name, unbottle.LSN(b.confirmed.Load())))
 	if err != nil {
 		return err
 	}
-	slot, err := b.checkSlot()
-	if err != nil {
+	if slot, err = b.checkSlot(); err != nil {
 		return err
 	}
 	read, worthIt := b.plan(sample, ended, slot, 0)

@@ -65,6 +65,9 @@ type Slot struct {
 	SpareBytes *int64
 }
 
+// walEnd is how far the WAL had been written when the slot was looked at.
+func (s *Slot) walEnd() unbottle.LSN { return s.Confirmed + unbottle.LSN(s.LagBytes) }
+
 // Slots lists the namespace's slots in this database.
 func (s *Source) Slots(ctx context.Context, namespace string) ([]Slot, error) {
 	ctx, cancel := context.WithTimeout(ctx, QueryTimeout)
