@@ -29,6 +29,7 @@ type Producer struct {
 	meter  meter
 	// hasPublished is set once the marks have been this source's own.
 	hasPublished bool
+	bulkRest     pgsource.BulkRest
 }
 
 // New checks the configuration. It does not connect.
@@ -84,7 +85,7 @@ func (p *Producer) Run(ctx context.Context) error {
 
 // runSession runs one epoch. broken is why the last could not resume, if it could not.
 func (p *Producer) runSession(ctx context.Context, connected func(), broken error) error {
-	s := &session{cfg: p.cfg, policy: p.policy, hiding: p.hiding, meter: &p.meter, log: p.cfg.Logger}
+	s := &session{cfg: p.cfg, policy: p.policy, hiding: p.hiding, meter: &p.meter, bulkRest: &p.bulkRest, log: p.cfg.Logger}
 	defer s.close()
 	if err := s.connect(ctx, p.framer); err != nil {
 		return err

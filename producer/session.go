@@ -41,6 +41,8 @@ type session struct {
 	hiding hidden.Rules
 	meter  *meter
 	log    *slog.Logger
+	// bulkRest outlasts the session.
+	bulkRest *pgsource.BulkRest
 
 	// Set by connect.
 	source    *pgsource.Source

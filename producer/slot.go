@@ -42,7 +42,7 @@ func (s *session) holdSlot(ctx context.Context, state *wire.State, from unbottle
 		stream.Close()
 		return nil, 0, startup.CannotResume("%w", err)
 	}
-	stream.ReadBacklogsInBulk(ctx, s.log)
+	stream.ReadBacklogsInBulk(ctx, s.bulkRest, s.log)
 	return stream, slot.Confirmed, nil
 }
 

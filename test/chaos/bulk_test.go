@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -66,4 +67,15 @@ func TestFastShutdownDuringABulkRead(t *testing.T) {
 	producer.wake()
 	require.NoError(t, w.source.server.Restart(t.Context()))
 	w.check()
+}
+
+// A reader that is too slow for the read's time limit would otherwise fail at each try.
+func TestAfterABulkReadIsCancelledTheBacklogIsStreamed(t *testing.T) {
+	w, producer := readingInBulk(t)
+	producer.freeze()
+	w.source.Query(t, "SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE backend_type = 'walsender'")
+	producer.wake()
+	producer.awaitLog("a backlog is streamed")
+	w.check()
+	require.Equal(t, 1, strings.Count(producer.log(), "reading a backlog in bulk"))
 }

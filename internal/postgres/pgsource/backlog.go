@@ -62,3 +62,10 @@ func (t thresholds) plan(s stretch, now time.Time, slot *Slot, confirmed unbottl
 	sentAgain := int64(s.to - max(slot.Confirmed, confirmed))
 	return read, span >= t.leastSpan && decodedAgain <= 2*span && sentAgain <= span/2
 }
+
+// advancesSafely reports whether a server_version_num is of May 2025 or later. Before that,
+// pg_replication_slot_advance could let vacuum remove catalog rows that decoding still needs.
+func advancesSafely(version int) bool {
+	leastMinor := map[int]int{14: 18, 15: 13, 16: 9, 17: 5}
+	return version%10_000 >= leastMinor[version/10_000]
+}

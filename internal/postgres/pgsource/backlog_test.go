@@ -51,3 +51,9 @@ func TestWhichBacklogsAreReadInBulk(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyMendedReleasesAdvanceASlot(t *testing.T) {
+	for version, want := range map[int]bool{140017: false, 140018: true, 150012: false, 160009: true, 170004: false, 180000: true, 190000: true} {
+		require.Equal(t, want, advancesSafely(version), version)
+	}
+}

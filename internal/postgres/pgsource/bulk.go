@@ -31,20 +31,27 @@ const (
 // binaryCopyHeader has no flags and no extension.
 var binaryCopyHeader = []byte("PGCOPY\n\xff\r\n\x00" + "\x00\x00\x00\x00" + "\x00\x00\x00\x00")
 
-var errNoTempLimit = errors.New("nothing limits the temporary file that it needs; run GRANT SET ON PARAMETER temp_file_limit TO the role, " +
-	"or ALTER ROLE with SET temp_file_limit = '1GB'")
+var (
+	errOldMinor    = errors.New("this release of Postgres cannot advance a slot safely; install the current minor release")
+	errNoTempLimit = errors.New("nothing limits the temporary file that it needs; run GRANT SET ON PARAMETER temp_file_limit TO the role, " +
+		"or ALTER ROLE with SET temp_file_limit = '1GB'")
+)
+
+// BulkRest is the pause in bulk reads that follows a refusal. It outlasts a stream, since
+// a refusal in the middle of a read ends that.
+type BulkRest struct{ until time.Time }
 
 // bulkReader moves a stream between the WAL sender and bulk reads, always between two
 // transactions. Its stream's caller gets each commit once, whichever way it came.
 type bulkReader struct {
 	*Stream
 	thresholds
-	dial func() (*link, error)
-	log  *slog.Logger
+	dial    func() (*link, error)
+	log     *slog.Logger
+	resting *BulkRest
 
 	// stretch ends where the last commit did that was passed on.
-	stretch   stretch
-	notBefore time.Time
+	stretch stretch
 	// row is the first of a read, until it is taken.
 	row []byte
 	// repeats is set within a transaction that was passed on before.
@@ -52,8 +59,8 @@ type bulkReader struct {
 }
 
 // ReadBacklogsInBulk lets Next do so, until ctx ends.
-func (s *Stream) ReadBacklogsInBulk(ctx context.Context, log *slog.Logger) {
-	s.bulk = &bulkReader{Stream: s, thresholds: defaultThresholds, log: log}
+func (s *Stream) ReadBacklogsInBulk(ctx context.Context, resting *BulkRest, log *slog.Logger) {
+	s.bulk = &bulkReader{Stream: s, thresholds: defaultThresholds, log: log, resting: resting}
 	s.bulk.dial = func() (*link, error) { return s.source.dialLink(ctx, s.bulk.setLimits, s.checkHolder) }
 }
 
@@ -81,7 +88,7 @@ func (b *bulkReader) endStretch(now time.Time) (ended stretch) {
 // leaveStreamIfSlow lets go of the stream only once it has a link that can do better.
 func (b *bulkReader) leaveStreamIfSlow() error {
 	now := time.Now()
-	if !b.message.Backlog || b.stretch.from == 0 || now.Before(b.notBefore) {
+	if !b.message.Backlog || b.stretch.from == 0 || now.Before(b.resting.until) {
 		b.endStretch(now)
 		return nil
 	}
@@ -99,36 +106,61 @@ func (b *bulkReader) leaveStreamIfSlow() error {
 	if _, worthIt := b.plan(sample, now, slot, unbottle.LSN(b.confirmed.Load())); !worthIt {
 		return nil
 	}
-	next, err := b.dial()
-	if err == nil && next.serverSince != b.link.serverSince {
-		next.close()
-		err = errors.New("a new connection has reached another server")
-	}
+	next, err := b.dialSameServer()
 	if err != nil {
 		b.rest(err)
 		return nil
 	}
-	b.replaceLink(next)
-	for slot.Holder != 0 && time.Since(now) < pgdial.Lease {
-		time.Sleep(5 * time.Millisecond)
-		if slot, err = b.checkSlot(); err != nil {
-			return err
-		}
+	if err := b.moveTo(next); err != nil {
+		return err
 	}
 	return b.goOn(sample, now)
 }
 
-// setLimits makes sure that no read can fill the source's disk.
+func (b *bulkReader) dialSameServer() (*link, error) {
+	next, err := b.dial()
+	if err == nil && next.serverSince != b.link.serverSince {
+		next.close()
+		return nil, errors.New("a new connection has reached another server")
+	}
+	return next, err
+}
+
+// moveTo closes the present link, and waits for its process to let go of the slot.
+func (b *bulkReader) moveTo(next *link) error {
+	b.replaceLink(next)
+	for begun := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		if slot, err := b.checkSlot(); err != nil || slot.Holder == 0 || time.Since(begun) >= pgdial.Lease {
+			return err
+		}
+	}
+}
+
+// renewLink replaces one that has decoded. Failing that, the caller must start a new stream.
+func (b *bulkReader) renewLink() error {
+	next, err := b.dialSameServer()
+	if err != nil {
+		b.rest(err)
+		return retry.Againf("connect again after a bulk read: %w", err)
+	}
+	return b.moveTo(next)
+}
+
+// setLimits makes sure that no read can harm the source, or fill its disk.
 func (b *bulkReader) setLimits(ctx context.Context, conn *pgx.Conn) error {
 	// This has a read let go of the slot when its reader is gone. Not every system can do it.
 	_, _ = conn.PgConn().Exec(ctx, "SET client_connection_check_interval = '1s'").ReadAll()
-	row, err := command(ctx, conn, "SELECT setting FROM pg_settings WHERE name = 'temp_file_limit'", 1)
+	row, err := command(ctx, conn, "SELECT setting, current_setting('server_version_num') FROM pg_settings WHERE name = 'temp_file_limit'", 2)
 	if err != nil {
 		return err
 	}
-	kilobytes, err := strconv.ParseInt(string(row[0]), 10, 64)
-	if err != nil {
+	kilobytes, limitErr := strconv.ParseInt(string(row[0]), 10, 64)
+	version, versionErr := strconv.Atoi(string(row[1]))
+	if err := errors.Join(limitErr, versionErr); err != nil {
 		return err
+	}
+	if !advancesSafely(version) {
+		return errOldMinor
 	}
 	if kilobytes >= 0 { // an administrator has chosen it
 		b.tempBytes = min(kilobytes<<10, b.tempBytes)
@@ -142,7 +174,7 @@ func (b *bulkReader) setLimits(ctx context.Context, conn *pgx.Conn) error {
 }
 
 func (b *bulkReader) rest(why error) {
-	b.notBefore = time.Now().Add(restAfterRefusal)
+	b.resting.until = time.Now().Add(restAfterRefusal)
 	b.log.Info("a backlog is streamed, which is slower than reading it in bulk", "reason", why)
 }
 
@@ -156,13 +188,17 @@ func (b *bulkReader) checkSlot() (*Slot, error) {
 	return slot, err
 }
 
-// goOn begins the next read, or else streams. What Postgres refuses here is left to the
-// stream, which either gets past it or stops at the right commit.
+func refused(err error) bool { return pgdial.Code(err) != "" || errors.Is(err, ErrPublicationMissing) }
+
+// goOn begins the next read on a new link, or else streams. What Postgres refuses here is
+// left to the stream, which either gets past it or stops at the right commit.
 func (b *bulkReader) goOn(sample stretch, ended time.Time) error {
 	err := b.beginRead(sample, ended)
-	if pgdial.Code(err) != "" {
+	if refused(err) {
 		b.rest(err)
-	} else if err != nil {
+		err = b.renewLink()
+	}
+	if err != nil {
 		return err
 	}
 	if b.row == nil {
@@ -208,6 +244,9 @@ func (b *bulkReader) read() (size int, err error) {
 		r := reader{rest: b.row}
 		if b.row = nil; r.rest == nil {
 			if r.rest, err = b.link.receive(); err != nil {
+				if refused(err) { // most likely the reader was too slow for its time
+					b.rest(err)
+				}
 				return 0, err
 			}
 		}
@@ -240,5 +279,8 @@ func (b *bulkReader) endRead() error {
 		return err
 	}
 	now := time.Now()
+	if err := b.renewLink(); err != nil {
+		return err
+	}
 	return b.goOn(b.endStretch(now), now)
 }

@@ -83,7 +83,7 @@ func (b *backlogged) stream(settings url.Values) *Stream {
 func (b *backlogged) eagerStream(settings url.Values) *Stream {
 	stream := b.stream(settings)
 	b.log.Reset()
-	stream.ReadBacklogsInBulk(b.t.Context(), slog.New(slog.NewTextHandler(&b.log, &slog.HandlerOptions{Level: slog.LevelDebug})))
+	stream.ReadBacklogsInBulk(b.t.Context(), &BulkRest{}, slog.New(slog.NewTextHandler(&b.log, &slog.HandlerOptions{Level: slog.LevelDebug})))
 	stream.bulk.thresholds = eager
 	return stream
 }
@@ -184,14 +184,34 @@ func TestASlotThatIsTamperedWithBetweenTwoReadsLosesNothingInSilence(t *testing.
 	}
 }
 
+// The read that fails is the only one to have described the altered table.
 func TestAReadThatOutgrowsItsFileIsLeftToTheStream(t *testing.T) {
-	b := newBacklog(t, strings.Replace(mixedBacklog, "'TRUNCATE parts' END", `'TRUNCATE parts' END,
-		CASE WHEN n = 300 THEN 'INSERT INTO orders (id, note) VALUES (0, repeat(md5(now()::text), 30000))' END`, 1))
+	b := newBacklog(t, `
+		CREATE TABLE pair (id int PRIMARY KEY, a text, b text);
+		ALTER PUBLICATION "it's" ADD TABLE pair;
+		INSERT INTO pair VALUES (1, 'a', 'b');
+		ALTER TABLE pair DROP a, ADD c text;`+
+		strings.Replace(mixedBacklog, "'TRUNCATE parts' END", `'TRUNCATE parts' END,
+		CASE WHEN n = 300 THEN $$INSERT INTO pair VALUES (2, 'b', 'c'), (3, 'b', repeat(md5('c'), 30000))$$ END`, 1))
 	stream := b.eagerStream(url.Values{"work_mem": {"64kB"}})
 	got, err := readAll(stream, confirming(stream, 0))
 	require.NoError(t, err)
 	require.Equal(t, b.streamed(), got)
 	require.Equal(t, 1, strings.Count(b.log.String(), "exceeds"), "one refusal, and no second try in:\n%s", &b.log)
+}
+
+func TestADroppedPublicationStopsABulkReadWhereItDoesTheStream(t *testing.T) {
+	b := newBacklog(t, mixedBacklog+`DROP PUBLICATION "it's"; INSERT INTO orders (id) VALUES (0); INSERT INTO unpublished SELECT generate_series(1, 9000);`)
+	want, err := readAll(b.stream(nil), func([]unbottle.LSN) {})
+	require.ErrorIs(t, err, ErrPublicationMissing)
+
+	stream := b.eagerStream(nil)
+	stream.bulk.tempBytes = 1 << 30 // so that one read has it all
+	stream.bulk.sampleFor = 0
+	got, err := readAll(stream, confirming(stream, 0))
+	require.ErrorIs(t, err, ErrPublicationMissing)
+	require.Equal(t, want, got)
+	require.Contains(t, b.log.String(), "a backlog is streamed")
 }
 
 func TestARoleReadsInBulkOnlyUnderALimitOnTemporaryFiles(t *testing.T) {

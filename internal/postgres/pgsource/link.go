@@ -18,8 +18,9 @@ import (
 	"github.com/unbottle/unbottle/internal/retry"
 )
 
-// link is a replication connection. It may run statements, and then streams until it is
-// closed: Postgres does not stream twice on one.
+// link is a replication connection. It may run statements, but decodes only once: Postgres
+// does not stream twice on one, and after a failed query pgoutput has kept state that makes
+// it leave out tables' descriptions, or crash.
 type link struct {
 	// pid is the server's process, and serverSince tells that server from any other.
 	pid         uint32
@@ -77,18 +78,13 @@ func (s *Source) dialLink(ctx context.Context, setUp func(context.Context, *pgx.
 
 func (l *link) close() { _ = l.conn.Close() }
 
-// ask sends statements, and returns what receive first gives. After a refusal the link can
-// take others.
+// ask sends statements, and returns what receive first gives.
 func (l *link) ask(statements string) ([]byte, error) {
 	l.frontend.Send(&pgproto3.Query{String: statements})
 	if err := l.frontend.Flush(); err != nil {
 		return nil, err
 	}
-	data, err := l.receive()
-	if pgdial.Code(err) != "" {
-		_, _ = l.receive() // if this fails, so does the next statement
-	}
-	return data, err
+	return l.receive()
 }
 
 // receive returns the next CopyData, or nil when streaming starts or the statements are done.
