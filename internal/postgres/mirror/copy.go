@@ -38,7 +38,9 @@ func newCopier(b *Binding, inserts []*unbottle.Change, room int) *copier {
 			size += len(value.Text) + 8
 		}
 	}
-	if data := make([]byte, 0, max(size, room)); slices.ContainsFunc(c.encoders, func(e pgbinary.Encoder) bool { return e == nil }) {
+	// Binary values name no type, so they are safe only where a write checks that the table is unchanged.
+	asText := b.target.silenced || slices.ContainsFunc(c.encoders, func(e pgbinary.Encoder) bool { return e == nil })
+	if data := make([]byte, 0, max(size, room)); asText {
 		c.encoders, c.text.copyData = nil, data
 	} else {
 		c.binary.copyData = append(data, binaryCopyHeader...)
