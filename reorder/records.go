@@ -122,18 +122,16 @@ func (r *records) spill() (err error) {
 }
 
 func (r *records) each(yield func(Record, error) bool) {
-	switch {
-	case r.stage != released:
-		yield(Record{}, fmt.Errorf("the transaction at %s can be read only between Release and Close", r.lsn))
-	case r.onDisk != nil:
+	if r.stage == released && r.onDisk != nil {
 		r.onDisk.merge(r.lsn, yield)
-	default:
-		for _, record := range r.inMemory {
-			if !yield(record, nil) {
-				return
-			}
+		return
+	}
+	for i := 0; r.stage == released; i++ { // the loop's body may close it
+		if i == len(r.inMemory) || !yield(r.inMemory[i], nil) {
+			return
 		}
 	}
+	yield(Record{}, fmt.Errorf("the transaction at %s can be read only between Release and Close", r.lsn))
 }
 
 func (r *records) close() {

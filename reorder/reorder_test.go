@@ -196,6 +196,24 @@ func TestMisuseIsAnError(t *testing.T) {
 	require.ErrorContains(t, err, "closed before its release")
 }
 
+func TestClosingDuringTheReadingEndsItWithAnError(t *testing.T) {
+	b := reorder.New[struct{}](reorder.Config{})
+	txn, err := b.Hold(1)
+	require.NoError(t, err)
+	for seq := range int64(3) {
+		require.NoError(t, txn.Add(reorder.Record{Seq: seq}, 0))
+	}
+	_, err = b.Release(2)
+	require.NoError(t, err)
+	var errs []error
+	for _, err := range txn.Records() {
+		errs = append(errs, err)
+		txn.Close()
+	}
+	require.Len(t, errs, 2)
+	require.ErrorContains(t, errs[1], "only between Release and Close")
+}
+
 // addLarge adds one transaction, a partition at a time, and returns the most
 // memory that was held.
 func addLarge(t testing.TB, b *buffer, records int64) (peak int64) {
