@@ -104,7 +104,10 @@ func (n *Namespace) readers(ctx context.Context, head *wire.Mark, state *wire.St
 	if err != nil {
 		return nil, err
 	}
-	readers := []reader{{newConsumers, max(base, start)}, {openBackfills, max(foldStart(head.At, state), start)}}
+	readers := []reader{
+		{reason: newConsumers, from: max(base, start), tablesAt: head.BaseAt},
+		{reason: openBackfills, from: max(foldStart(head.At, state), start)},
+	}
 	for _, c := range consumers {
 		if c.Damage != "" {
 			return nil, fmt.Errorf("cannot tell what relay %s has yet to read: %s", c.Name, c.Damage)
@@ -117,7 +120,7 @@ func (n *Namespace) readers(ctx context.Context, head *wire.Mark, state *wire.St
 		if err != nil {
 			return nil, err
 		}
-		readers = append(readers, reader{fmt.Sprintf("%s %s has yet to read it: let it catch up", c.Kind, c.Name), max(from, start)})
+		readers = append(readers, reader{reason: fmt.Sprintf("%s %s has yet to read it: let it catch up", c.Kind, c.Name), from: max(from, start)})
 	}
 	return readers, nil
 }

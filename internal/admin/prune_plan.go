@@ -20,7 +20,12 @@ type KeptTopic struct{ Topic, Reason string }
 type reader struct {
 	reason string // why a topic is kept for it
 	from   int64
+	// tablesAt is the first mark whose tables it takes on, if that comes later than from.
+	tablesAt int64
 }
+
+// lastUse has the last mark that named a topic's records, and the last at which its table was listed.
+type lastUse struct{ written, listed int64 }
 
 // foldStart returns the first mark that a reader at an offset may need, given the state
 // there: the snapshots to come reach back to where their backfills began.
@@ -33,8 +38,7 @@ func foldStart(offset int64, state *wire.State) int64 {
 
 // prunePlan decides which topics no reader needs. It does no I/O.
 type prunePlan struct {
-	// topics holds, for each candidate, the last mark at which it was in use, or wire.None.
-	topics  map[string]int64
+	topics  map[string]*lastUse // the candidates
 	readers []reader
 	// next is the first offset of the marks that has not been observed.
 	next int64
@@ -45,9 +49,9 @@ type prunePlan struct {
 // newPrunePlan needs at least one reader. Where several need a topic, the first is named.
 func newPrunePlan(topics []string, readers []reader) *prunePlan {
 	earliest := slices.MinFunc(readers, func(a, b reader) int { return cmp.Compare(a.from, b.from) })
-	p := &prunePlan{topics: map[string]int64{}, readers: readers, next: earliest.from}
+	p := &prunePlan{topics: map[string]*lastUse{}, readers: readers, next: earliest.from}
 	for _, topic := range topics {
-		p.topics[topic] = wire.None
+		p.topics[topic] = &lastUse{wire.None, wire.None}
 	}
 	return p
 }
@@ -56,25 +60,23 @@ func newPrunePlan(topics []string, readers []reader) *prunePlan {
 // lists it, since a mirror may be loading a snapshot that its position has passed.
 func (p *prunePlan) observe(mark *wire.Mark) {
 	if mark.State != nil {
-		p.useAll(p.state, mark.Previous)
-		p.useAll(mark.State, mark.At)
+		p.listed(p.state, mark.Previous)
+		p.listed(mark.State, mark.At)
 		p.state = mark.State
 	}
 	for _, run := range mark.Runs {
-		p.use(run.Topic, mark.At)
+		if use := p.topics[run.Topic]; use != nil {
+			use.written = mark.At
+		}
 	}
 	p.next = mark.At + 1
 }
 
-func (p *prunePlan) useAll(state *wire.State, at int64) {
+func (p *prunePlan) listed(state *wire.State, at int64) {
 	for _, table := range state.WithTopics() {
-		p.use(table.Topic, at)
-	}
-}
-
-func (p *prunePlan) use(topic string, at int64) {
-	if _, candidate := p.topics[topic]; candidate {
-		p.topics[topic] = at
+		if use := p.topics[table.Topic]; use != nil {
+			use.listed = at
+		}
 	}
 }
 
@@ -88,7 +90,7 @@ func (p *prunePlan) spareLive(state *wire.State) {
 
 func (p *prunePlan) neededBy(topic string) (reader, bool) {
 	for _, r := range p.readers {
-		if r.from <= p.topics[topic] {
+		if use := p.topics[topic]; r.from <= use.written || max(r.from, r.tablesAt) <= use.listed {
 			return r, true
 		}
 	}

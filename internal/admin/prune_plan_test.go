@@ -10,7 +10,7 @@ import (
 )
 
 func TestPrunePlan(t *testing.T) {
-	plan := newPrunePlan([]string{"early", "read-by-sink", "in-snapshot", "returns", "taken"}, []reader{{"snapshot", 20}, {"sink", 10}})
+	plan := newPrunePlan([]string{"early", "read-by-sink", "in-snapshot", "returns", "taken"}, []reader{{reason: "snapshot", from: 20}, {reason: "sink", from: 10}})
 	require.EqualValues(t, 10, plan.next)
 	plan.state = &wire.State{}
 	plan.spareLive(&wire.State{Tables: []wire.LiveTable{{Topic: "taken"}, {Topic: "live"}}})
@@ -30,7 +30,7 @@ func TestPrunePlanKeepsWhatBackfillsNeed(t *testing.T) {
 		return []wire.LiveTable{{Table: unbottle.TableName{Name: name}, Topic: name}}
 	}
 	from := foldStart(30, &wire.State{Backfills: []wire.Backfill{{BegunAt: 25}, {BegunAt: 10}}})
-	plan := newPrunePlan([]string{"early", "joining", "joins-late", "deferred", "between"}, []reader{{"sink", from}})
+	plan := newPrunePlan([]string{"early", "joining", "joins-late", "deferred", "between"}, []reader{{reason: "sink", from: from}})
 	plan.spareLive(&wire.State{Joining: table("joining")})
 	plan.state = &wire.State{Tables: table("deferred")}
 	require.EqualValues(t, 10, plan.next)
@@ -39,4 +39,22 @@ func TestPrunePlanKeepsWhatBackfillsNeed(t *testing.T) {
 	plan.observe(&wire.Mark{At: 12, Previous: 11, Runs: []wire.Run{{Topic: "between"}}})
 	plan.observe(&wire.Mark{At: 40, Previous: 12, State: &wire.State{Joining: table("joins-late")}})
 	require.Equal(t, []string{"early"}, plan.unneeded())
+}
+
+// A snapshot that is asked for just after DROP TABLE begins before the table has been removed.
+func TestANewConsumerNeedsNoQuietTableThatItsSnapshotRemoves(t *testing.T) {
+	listing := func(topics ...string) *wire.State {
+		state := &wire.State{}
+		for _, topic := range topics {
+			state.Tables = append(state.Tables, wire.LiveTable{Table: unbottle.TableName{Name: topic}, Topic: topic})
+		}
+		return state
+	}
+	plan := newPrunePlan([]string{"quiet", "written", "outlasts"}, []reader{{reason: "new", from: 10, tablesAt: 12}})
+	plan.state = listing("quiet", "written", "outlasts")
+	plan.observe(&wire.Mark{At: 10})
+	plan.observe(&wire.Mark{At: 11, Previous: 10, Runs: []wire.Run{{Topic: "written"}}})
+	plan.observe(&wire.Mark{At: 12, Previous: 11, State: listing("outlasts")})
+	plan.observe(&wire.Mark{At: 13, Previous: 12, State: listing()})
+	require.Equal(t, []string{"quiet"}, plan.unneeded())
 }
