@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -90,6 +91,7 @@ func TestQuotas(t *testing.T) {
 	}
 	for !strings.Contains(tail.Stdout(), "id=9 ") {
 		s.run("status").Exits(exitOK)
+		time.Sleep(3 * time.Second) // or status would be that reader, and tail would rightly warn
 	}
 	s.mirror()
 	require.Empty(t, strings.TrimPrefix(tail.Output(), tail.Stdout()), "its log")
